@@ -1,0 +1,99 @@
+"""Set afterglare up beside this file, then run it. Needs only Python.
+
+python3 run.py demo    any afterglare command, with its options
+python3 run.py test    lint, type check and tests; further arguments go to pytest
+"""
+
+import ctypes.util
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = str(ENVIRONMENT / "bin" / "python")
+LOCK = ROOT / "requirements.lock"
+TORCH = "torch==2.13.0"
+TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+
+# GL and GLib are for OpenCV, which robosuite imports.
+SYSTEM_PACKAGES = {
+    "apt-get": ["libegl1", "libegl-mesa0", "libgl1", "libgl1-mesa-dri", "libglib2.0-0"],
+    "dnf": ["mesa-libEGL", "mesa-libGL", "mesa-dri-drivers", "glib2"],
+}
+
+
+def call(*command: str, cwd: Path | None = None) -> None:
+    status = subprocess.run(command, cwd=cwd).returncode
+    if status:
+        print(f"run.py: `{' '.join(command)}` failed; see above.", file=sys.stderr)
+        sys.exit(status)
+
+
+def has_headless_gl() -> bool:
+    find = ctypes.util.find_library
+    has_driver = find("EGL_mesa") or find("EGL_nvidia")
+    return bool(has_driver) and all(find(name) for name in ("EGL", "GL", "glib-2.0"))
+
+
+def install_headless_gl() -> None:
+    if sys.platform != "linux" or has_headless_gl():
+        return
+    manager = next((name for name in SYSTEM_PACKAGES if shutil.which(name)), None)
+    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    if manager is None or (sudo and not shutil.which("sudo")):
+        packages = " ".join(SYSTEM_PACKAGES[manager or "apt-get"])
+        sys.exit(f"run.py: headless OpenGL is missing. Install these or their equals: {packages}")
+    print("Installing headless OpenGL", file=sys.stderr)
+    if manager == "apt-get":
+        call(*sudo, manager, "update", "-qq")
+    call(*sudo, manager, "install", "-y", "-q", *SYSTEM_PACKAGES[manager])
+
+
+def has_nvidia_gpu() -> bool:
+    tool = shutil.which("nvidia-smi")
+    return tool is not None and subprocess.run([tool, "-L"], capture_output=True).returncode == 0
+
+
+def install_packages() -> None:
+    recipe = b"".join(path.read_bytes() for path in (LOCK, ROOT / "pyproject.toml"))
+    wanted = hashlib.sha256(recipe + f"{TORCH}{ROOT}".encode()).hexdigest()
+    stamp = ENVIRONMENT / "installed"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Installing Python packages into {ENVIRONMENT}", file=sys.stderr)
+    try:
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
+    except (subprocess.CalledProcessError, SystemExit):
+        sys.exit("run.py: this Python cannot make environments. Install python3-venv.")
+    install = (PYTHON, "-m", "pip", "install", "--quiet", "--no-compile")
+    call(*install, "--no-deps", "--require-hashes", "-r", str(LOCK))
+    if sys.platform == "linux" and not has_nvidia_gpu():
+        # Plain torch on Linux brings 3 GB of CUDA libraries.
+        call(*install, "--no-deps", f"{TORCH}+cpu", "--extra-index-url", TORCH_CPU_INDEX)
+    else:
+        call(*install, TORCH)
+    call(*install, "--no-deps", "--no-build-isolation", "--editable", str(ROOT))
+    stamp.write_text(wanted)
+
+
+def main(arguments: list[str]) -> None:
+    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
+        sys.exit("run.py: the lock file is for Python 3.11 to 3.13. Run this with one of those.")
+    install_headless_gl()
+    install_packages()
+    tools = ENVIRONMENT / "bin"
+    if arguments[:1] != ["test"]:
+        os.execv(tools / "afterglare", ["afterglare", *arguments])
+    for check in ("ruff check", "ruff format --check", "mypy", "lint-imports"):
+        tool, *options = check.split()
+        call(str(tools / tool), *options, cwd=ROOT)
+    call(str(tools / "pytest"), *arguments[1:], cwd=ROOT)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,27 @@
+"""Errors that a user can act on. Each message names the cause and the remedy."""
+
+
+class AfterglareError(Exception):
+    """Base of every error that the command line prints without a traceback."""
+
+
+class InputError(AfterglareError):
+    """An option or a file that cannot be used."""
+
+
+class SetupError(AfterglareError):
+    """The machine lacks something that the job needs."""
+
+
+class PolicyError(AfterglareError):
+    """A policy broke the `Policy` contract."""
+
+
+class SimulationError(AfterglareError):
+    """The physics became invalid, so the episode has no outcome."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for an error of any origin."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, AfterglareError) else f"{type(error).__name__}: {text}"

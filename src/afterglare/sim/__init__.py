@@ -1,0 +1,1 @@
+"""LIBERO: tasks, assets, stepping, cameras and snapshots."""

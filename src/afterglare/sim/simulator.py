@@ -1,0 +1,198 @@
+"""One LIBERO task that steps as stock does, draws only when asked, and forks exactly."""
+
+import logging
+from typing import Self
+
+import numpy as np
+
+from afterglare.errors import InputError, SimulationError
+from afterglare.sim.state import (
+    ACTION_SIZE,
+    Goal,
+    Layout,
+    Observation,
+    Quality,
+    Reading,
+    Snapshot,
+    View,
+)
+from afterglare.sim.stock import build_environment, import_libero
+from afterglare.sim.tasks import Task
+
+# MuJoCo, numba and robosuite read their settings as they are first imported.
+import_libero()
+
+import mujoco  # noqa: E402
+from robosuite.utils.transform_utils import quat2axisangle  # noqa: E402
+
+from afterglare.sim.cameras import Cameras  # noqa: E402
+from afterglare.sim.controller import ArmState, Controller  # noqa: E402
+from afterglare.sim.layouts import Layouts  # noqa: E402
+from afterglare.sim.truth import GroundTruth  # noqa: E402
+
+# The default handler writes MUJOCO_LOG.TXT into the working folder.
+mujoco.set_mju_user_warning(logging.getLogger("afterglare.mujoco").debug)
+
+SETTLING_STEPS = 10
+IDLE_ACTION = np.array([0.0, 0, 0, 0, 0, 0, -1])
+
+_SUBSTEPS = 25
+# `reset` and `set_init_state` each advance robosuite's sensor clock by one substep.
+_SENSOR_SUBSTEP = 23
+_PHYSICS = mujoco.mjtState.mjSTATE_INTEGRATION.value & ~mujoco.mjtState.mjSTATE_WARMSTART.value
+
+
+class Simulator:
+    """`reset` or `restore` it first. `step_count` counts control steps since the scene settled."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._env = env = build_environment(task)
+        self._model, self._data = env.sim.model._model, env.sim.data._data
+        self._model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
+        robot = env.robots[0]
+        self._hand_site = robot.eef_site_id
+        self._hand_body = self._model.body(robot.robot_model.eef_name).id
+        self._finger_joints = robot._ref_gripper_joint_pos_indexes
+        self._controller = Controller(robot, self._model, self._data)
+        self._first_site_colours = self._model.site_rgba.copy()
+        self._cameras: dict[Quality, Cameras] = {}
+        self._last_seen: tuple[Reading, View, Observation] | None = None
+        self.layouts = Layouts(task, env)
+        self.truth = GroundTruth(env)
+        self.task_goal = Goal(
+            task.instruction,
+            tuple(map(tuple, env.parsed_problem["goal_state"])),
+            tuple(env.obj_of_interest),
+        )
+
+    def reset(self, layout: Layout, goal: Goal | None = None) -> None:
+        """Start an episode from `layout` and let it settle. Nothing of the last one remains."""
+        mujoco.mj_resetData(self._model, self._data)
+        self.layouts.set_fixture_poses(layout.fixture_poses)
+        self._model.site_rgba[:] = self._first_site_colours
+        self._data.qpos[:], self._data.qvel[:] = layout.qpos, layout.qvel
+        self._controller.reset()
+        self._set_goal(goal or self.task_goal)
+        # Stock's first substep still believes the arm is at home, which shifts it for good.
+        self._advance(IDLE_ACTION, believed=self._controller.home)
+        for _ in range(SETTLING_STEPS - 1):
+            self._advance(IDLE_ACTION)
+        self.step_count = 0
+
+    def step(self, action: np.ndarray) -> bool:
+        """Run one control step, and say whether the goal is now met.
+
+        action: hand translation (3) and rotation (3) in [-1, 1], gripper (-1 open, +1 closed).
+        """
+        action = np.asarray(action, dtype=float)
+        if action.shape != (ACTION_SIZE,) or not np.isfinite(action).all():
+            raise InputError(f"An action must be {ACTION_SIZE} finite numbers, not {action}.")
+        self._advance(action)
+        self.step_count += 1
+        return bool(self._env._check_success())
+
+    def observe(self, view: View) -> Observation:
+        """The sensors' last reading. Looking twice draws once, so the arrays are read-only."""
+        reading = self._reading
+        if self._last_seen and self._last_seen[0] is reading and self._last_seen[1] == view:
+            return self._last_seen[2]
+        observation = Observation(self._draw(view), reading.proprio, self.goal.instruction)
+        for array in (*observation.images.values(), observation.proprio):
+            array.flags.writeable = False
+        self._last_seen = (reading, view, observation)
+        return observation
+
+    def snapshot(self) -> Snapshot:
+        physics = np.empty(mujoco.mj_stateSize(self._model, _PHYSICS))
+        mujoco.mj_getState(self._model, self._data, physics, _PHYSICS)
+        return Snapshot(
+            task=self.task.id,
+            goal=self.goal,
+            physics=physics,
+            warm_start=self._data.qacc_warmstart.copy(),
+            gripper_command=self._controller.gripper_command,
+            goal_orientation=self._controller.goal_orientation,
+            fixture_poses=self.layouts.fixture_poses(),
+            site_colours=self._model.site_rgba.copy(),
+            reading=self._reading,
+            step=self.step_count,
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        if snapshot.task != self.task.id:
+            raise InputError(
+                f"This snapshot is of {snapshot.task} and the simulator runs {self.task.id}. "
+                "Restore it into a simulator of its own task."
+            )
+        mujoco.mj_resetData(self._model, self._data)
+        mujoco.mj_setState(self._model, self._data, snapshot.physics, _PHYSICS)
+        self._data.qacc_warmstart[:] = snapshot.warm_start
+        self._controller.gripper_command = snapshot.gripper_command
+        self._controller.goal_orientation = snapshot.goal_orientation
+        self.layouts.set_fixture_poses(snapshot.fixture_poses)
+        self._model.site_rgba[:] = snapshot.site_colours
+        self._reading, self._last_seen = snapshot.reading, None
+        self._set_goal(snapshot.goal)
+        self.step_count = snapshot.step
+        mujoco.mj_fwdPosition(self._model, self._data)
+
+    @property
+    def qpos(self) -> np.ndarray:
+        """Every joint's position, the objects' too."""
+        return self._data.qpos.copy()
+
+    def close(self) -> None:
+        while self._cameras:
+            self._cameras.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _set_goal(self, goal: Goal) -> None:
+        self.goal = goal
+        self._env.parsed_problem["goal_state"] = goal.predicates
+
+    def _advance(self, action: np.ndarray, believed: ArmState | None = None) -> None:
+        model, data, controller = self._model, self._data, self._controller
+        for substep in range(_SUBSTEPS):
+            mujoco.mj_step1(model, data)
+            arm = controller.measure()
+            if substep == 0:
+                arm = believed or arm
+                controller.aim(action, arm)
+            controller.drive(arm)
+            if substep == _SENSOR_SUBSTEP:
+                posed = data.qpos.copy()
+            mujoco.mj_step2(model, data)
+            if substep == _SENSOR_SUBSTEP:
+                self._reading = Reading(self._proprio(), posed, model.site_rgba.copy())
+        # MuJoCo would silently reset the scene and carry on.
+        if data.warning.number.any():
+            warning = mujoco.mjtWarning(int(data.warning.number.argmax())).name
+            raise SimulationError(
+                f"The physics of {self.task.id} became invalid ({warning}). "
+                "The episode has no outcome; leave this task or seed out."
+            )
+        self._env._post_process()  # Lights the stove.
+
+    def _proprio(self) -> np.ndarray:
+        w, x, y, z = self._data.xquat[self._hand_body]
+        return np.concatenate(
+            [
+                self._data.site_xpos[self._hand_site],
+                quat2axisangle(np.array([x, y, z, w])),
+                self._data.qpos[self._finger_joints],
+            ]
+        )
+
+    def _draw(self, view: View) -> dict[str, np.ndarray]:
+        if not view.cameras:
+            return {}
+        if view.quality not in self._cameras:
+            bodies = self.layouts.fixture_bodies
+            self._cameras[view.quality] = Cameras(self._env.full_xml, view.quality, bodies)
+        return self._cameras[view.quality].draw(view, self._reading, self.layouts.fixture_poses())

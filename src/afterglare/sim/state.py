@@ -1,0 +1,90 @@
+"""The values that cross the simulator's border. Importing them does not load MuJoCo."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Literal
+
+import numpy as np
+
+Quality = Literal["exact", "draft"]
+
+CAMERAS = ("agentview", "wrist")
+ACTION_SIZE = 7
+CONTROL_HZ = 20
+
+
+@dataclass(frozen=True)
+class View:
+    """Which pictures to draw."""
+
+    cameras: tuple[str, ...] = CAMERAS
+    size: int = 256
+    quality: Quality = "exact"
+
+
+@dataclass(frozen=True)
+class Observation:
+    """All that a policy may know.
+
+    images: upright uint8 RGB, (size, size, 3), by camera.
+    proprio: hand position (3, m), hand axis-angle (3, rad), finger positions (2, m).
+    """
+
+    images: Mapping[str, np.ndarray]
+    proprio: np.ndarray
+    instruction: str
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the policy is told, the BDDL predicates that judge it, and the objects involved."""
+
+    instruction: str
+    predicates: tuple[tuple[str, ...], ...]
+    objects: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where everything starts. Fixture poses are (fixtures, 7): position, then quaternion."""
+
+    qpos: np.ndarray
+    qvel: np.ndarray
+    fixture_poses: np.ndarray
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the sensors caught. robosuite reads them before a step is over, so it is its own state."""
+
+    proprio: np.ndarray
+    qpos: np.ndarray
+    site_colours: np.ndarray
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Everything that decides an episode's future, given the same actions."""
+
+    task: str
+    goal: Goal
+    physics: np.ndarray
+    warm_start: np.ndarray
+    gripper_command: np.ndarray
+    goal_orientation: np.ndarray
+    fixture_poses: np.ndarray
+    site_colours: np.ndarray
+    reading: Reading
+    step: int
+
+
+def digest(value: object) -> str:
+    """A short hash of arrays and dataclasses of arrays. Equal hashes mean equal bits."""
+    if is_dataclass(value):
+        content = "".join(digest(getattr(value, field.name)) for field in fields(value)).encode()
+    elif isinstance(value, np.ndarray):
+        content = repr(value.shape).encode() + value.tobytes()
+    else:
+        content = repr(value).encode()
+    return hashlib.sha256(content).hexdigest()[:16]

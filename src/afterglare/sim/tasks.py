@@ -1,0 +1,118 @@
+"""LIBERO's 130 tasks and their initial states, read without importing LIBERO or torch."""
+
+import functools
+import importlib.metadata
+import pickle
+import re
+import runpy
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from afterglare.errors import InputError, SetupError
+
+# The limits of OpenVLA's evaluation script. Settling steps do not count towards them.
+STEP_LIMITS = {
+    "libero_spatial": 220,
+    "libero_object": 280,
+    "libero_goal": 300,
+    "libero_10": 520,
+    "libero_90": 400,
+}
+INITIAL_STATES_PER_TASK = 50
+
+
+@dataclass(frozen=True)
+class Task:
+    suite: str
+    index: int
+    name: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.suite}:{self.index}"
+
+    @property
+    def instruction(self) -> str:
+        """Evaluations take it from the file name; the wording inside the BDDL file differs."""
+        return re.sub(r"^[A-Z_]+SCENE\d+_", "", self.name).replace("_", " ")
+
+    @property
+    def step_limit(self) -> int:
+        return STEP_LIMITS[self.suite]
+
+    @property
+    def bddl_file(self) -> Path:
+        return _libero_root() / "bddl_files" / self.suite / f"{self.name}.bddl"
+
+    def initial_states(self) -> np.ndarray:
+        """The benchmark's own states, one a row: time, joint positions, joint velocities."""
+        path = _libero_root() / "init_files" / self.suite / f"{self.name}.pruned_init"
+        with zipfile.ZipFile(path) as archive, archive.open("archive/data.pkl") as file:
+            return _ArrayUnpickler(file).load()
+
+
+def select_tasks(selection: str) -> list[Task]:
+    """Tasks named as `libero_object`, `libero_object:0,3` or `libero_goal:0-4,libero_10`."""
+    chosen: dict[Task, None] = {}
+    suite: list[Task] = []
+    for part in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*:\s*", ":", selection.lower()))):
+        indices = part
+        if not (suite and part[0].isdigit()):
+            name, colon, indices = part.partition(":")
+            suite = _suite(name.replace("-", "_"))
+            if not colon:
+                indices = f"0-{len(suite) - 1}"
+        chosen |= dict.fromkeys(_pick(suite, indices))
+    if not chosen:
+        raise InputError("No task was named. Give a suite, such as libero_object or libero_10:0,3.")
+    return sorted(chosen, key=lambda task: (task.suite, task.index))
+
+
+def find_task(task_id: str) -> Task:
+    """The one task named as `libero_object:3`."""
+    first, *others = select_tasks(task_id)
+    if others:
+        raise InputError(f"{task_id!r} names several tasks. Name one, such as {first.id}.")
+    return first
+
+
+def _pick(suite: list[Task], indices: str) -> list[Task]:
+    if span := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", indices):
+        first, last = int(span[1]), int(span[2] or span[1])
+        if first <= last < len(suite):
+            return suite[first : last + 1]
+    name = suite[0].suite
+    raise InputError(
+        f"{name} has no task {indices!r}. Its tasks are numbered 0 to {len(suite) - 1}, "
+        f"as in {name}:0,3."
+    )
+
+
+@functools.cache
+def _suite(suite: str) -> list[Task]:
+    if suite not in STEP_LIMITS:
+        raise InputError(f"Unknown task suite {suite!r}. Choose from {', '.join(STEP_LIMITS)}.")
+    task_map = runpy.run_path(str(_libero_root() / "benchmark" / "libero_suite_task_map.py"))
+    return [Task(suite, *entry) for entry in enumerate(task_map["libero_task_map"][suite])]
+
+
+@functools.cache
+def _libero_root() -> Path:
+    return Path(str(importlib.metadata.distribution("hf-libero").locate_file("libero/libero")))
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """Builds a NumPy array and nothing else, so a state file cannot run code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("numpy.core.multiarray", "_reconstruct"):
+            return np.empty(0).__reduce__()[0]
+        if (module, name) in {("numpy", "ndarray"), ("numpy", "dtype"), ("_codecs", "encode")}:
+            return super().find_class(module, name)
+        raise SetupError(
+            f"A LIBERO initial-state file asks for {module}.{name}. Reinstall hf-libero."
+        )

@@ -1,0 +1,54 @@
+"""The user's cache, and writes that a crash cannot leave half done."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from afterglare.errors import InputError
+
+
+def cache_dir() -> Path:
+    named = os.environ.get("AFTERGLARE_CACHE")
+    return Path(named).expanduser().resolve() if named else platformdirs.user_cache_path("afterglare")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path with the same suffix, which takes `path`'s place once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_format(path: Path, found: object, newest: int) -> None:
+    """Refuse a stored file whose format version this release does not know."""
+    if found not in range(1, newest + 1):
+        raise InputError(
+            f"{path} has format version {found}, and this afterglare reads up to {newest}. "
+            "Upgrade afterglare to open it."
+        )
