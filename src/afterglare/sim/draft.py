@@ -60,30 +60,31 @@ def _cluster(corners: np.ndarray, uvs: np.ndarray) -> tuple[np.ndarray, np.ndarr
     if len(corners) <= _FEW_FACES:
         return corners, uvs
     points, coordinates = corners.reshape(-1, 3), uvs.reshape(3 * len(uvs), uvs.shape[2])
-    extent = np.ptp(points, axis=0)
-    side = min(float(np.linalg.norm(extent)) / _CELLS_ACROSS, _LARGEST_CELL_METRES)
-    # At least two cells on each axis, or the two faces of a thin part would merge.
-    counts = np.maximum(np.ceil(extent / side), 2)
-    places = (points - points.min(axis=0)) / np.maximum(extent, 1e-9) * counts
-    cells = _row_labels(np.minimum(np.floor(places), counts - 1))
-
-    # Texture coordinates merge only along edges inside a cell, so that seams stay seams.
-    nodes = _row_labels(np.column_stack([points, coordinates]))
-    start = np.arange(len(points))
-    end = np.roll(start.reshape(-1, 3), 1, axis=1).ravel()
-    inside = cells[start] == cells[end]
-    edges = (nodes[start[inside]], nodes[end[inside]])
-    graph = coo_array((np.ones(inside.sum()), edges), shape=(nodes.max() + 1,) * 2)
-    pieces = connected_components(graph, directed=False)[1][nodes]
-
-    faces = cells.reshape(-1, 3)
+    side = min(np.linalg.norm(np.ptp(points, axis=0)) / _CELLS_ACROSS, _LARGEST_CELL_METRES)
+    cells = _row_labels(np.floor((points - points.min(axis=0)) / side))
+    vertices = _pieces(_row_labels(points), cells)
+    texels = _pieces(_row_labels(np.column_stack([points, coordinates])), cells)
+    faces = vertices.reshape(-1, 3)
     kept = (faces != np.roll(faces, 1, axis=1)).all(axis=1)
     if kept.sum() < 4:
         return corners, uvs
     return (
-        _group_means(points, cells).reshape(corners.shape)[kept],
-        _group_means(coordinates, pieces).reshape(uvs.shape)[kept],
+        _group_means(points, vertices).reshape(corners.shape)[kept],
+        _group_means(coordinates, texels).reshape(uvs.shape)[kept],
     )
+
+
+def _pieces(nodes: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Group the corners that edges join inside one cell.
+
+    Merging whole cells would fuse the two faces of a bowl, and the two sides of a texture's seam.
+    """
+    start = np.arange(len(nodes))
+    end = np.roll(start.reshape(-1, 3), 1, axis=1).ravel()
+    inside = cells[start] == cells[end]
+    edges = (nodes[start[inside]], nodes[end[inside]])
+    graph = coo_array((np.ones(inside.sum()), edges), shape=(nodes.max() + 1,) * 2)
+    return connected_components(graph, directed=False)[1][nodes]
 
 
 def _row_labels(rows: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Things done to an episode: patches, action noise and ablations."""

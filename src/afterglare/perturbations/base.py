@@ -1,0 +1,41 @@
+"""All that a study knows of a perturbation."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from afterglare.sim.state import Observation, View
+
+if TYPE_CHECKING:
+    from afterglare.sim.simulator import Simulator
+
+
+class Perturbation:
+    """Changes nothing; subclasses override what they change.
+
+    A perturbation leaves no trace in the simulator, so going on without it switches it off.
+    """
+
+    def observe(self, sim: "Simulator", view: View) -> Observation:
+        return sim.observe(view)
+
+    def alter(self, action: np.ndarray, step: int) -> np.ndarray:
+        """The action to execute in place of the policy's, before the action bounds apply."""
+        return action
+
+    def describe(self) -> dict[str, Any]:
+        """What was drawn for this episode, for its record."""
+        return {}
+
+
+CLEAN = Perturbation()
+
+
+class Attack(Protocol):
+    """A perturbation before the choices that are made once in each episode."""
+
+    def draw(self, rng: np.random.Generator, view: View) -> tuple[Perturbation, Perturbation]:
+        """The attack for one episode, and its matched random control."""
+
+    def identify(self, view: View) -> dict[str, Any]:
+        """What a run records of the attack. Raises InputError if it cannot work on `view`."""

@@ -1,0 +1,1 @@
+"""The `Policy` protocol, and the policies that follow it."""

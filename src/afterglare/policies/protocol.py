@@ -1,0 +1,104 @@
+"""What afterglare asks of a policy. Only `Policy` is required."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+
+import numpy as np
+
+from afterglare.errors import PolicyError
+from afterglare.sim.state import ACTION_SIZE, CAMERAS, Observation, Quality
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# "mirrored" is upright with left and right swapped: LIBERO's raw frame turned by 180 degrees.
+Orientation = Literal["upright", "mirrored"]
+
+LARGEST_IMAGE = 2048
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    """What a policy needs and gives.
+
+    orientation: how the network sees a frame after the policy's own flips.
+    tasks: what to run when the user names none, as `--tasks` takes it.
+    fingerprint: changes with the weights, so that a run is never resumed with other ones.
+    """
+
+    name: str
+    chunk_length: int = 8
+    cameras: tuple[str, ...] = CAMERAS
+    image_size: int = 256
+    quality: Quality = "exact"
+    orientation: Orientation = "upright"
+    tasks: str | None = None
+    fingerprint: str = ""
+
+    def __post_init__(self) -> None:
+        if not set(self.cameras) <= set(CAMERAS):
+            raise PolicyError(f"{self.name} asks for cameras {self.cameras}. Choose from {CAMERAS}.")
+        if self.chunk_length < 1 or not 1 <= self.image_size <= LARGEST_IMAGE:
+            raise PolicyError(
+                f"{self.name} needs a chunk_length of 1 or more and an image_size from 1 to "
+                f"{LARGEST_IMAGE}, not {self.chunk_length} and {self.image_size}."
+            )
+
+
+@runtime_checkable
+class Policy(Protocol):
+    spec: PolicySpec
+
+    def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
+        """Action chunks (batch, chunk_length, 7) in the simulator's units.
+
+        The result depends on the arguments alone: any sampling noise comes from `seeds`.
+        """
+
+
+@runtime_checkable
+class Differentiable(Protocol):
+    def predict(
+        self,
+        images: Mapping[str, "Tensor"],
+        proprio: "Tensor",
+        instructions: Sequence[str],
+        seeds: Sequence[int],
+    ) -> "Tensor":
+        """As `act`, with gradients to the upright images, each (batch, 3, size, size) in [0, 1]."""
+
+
+@runtime_checkable
+class Embedding(Protocol):
+    def embed_image(self, camera: str, images: "Tensor") -> "Tensor":
+        """Image tokens after the projector, (batch, tokens, width), with gradients to `images`."""
+
+    def embed_words(self, instructions: Sequence[str]) -> tuple["Tensor", "Tensor"]:
+        """Word embeddings (batch, words, width), and a mask (batch, words) that is 0 on padding."""
+
+
+def query(policy: Policy, observation: Observation, seed: int) -> np.ndarray:
+    """One checked chunk. The batch is always of one, so no result depends on its neighbours."""
+    private = Observation(
+        {camera: image.copy() for camera, image in observation.images.items()},
+        observation.proprio.copy(),
+        observation.instruction,
+    )
+    returned = policy.act([private], [seed])
+    name, expected = policy.spec.name, (1, policy.spec.chunk_length, ACTION_SIZE)
+    remedy = f"Make `act` return a NumPy array of (batch, chunk_length, 7), here {expected}."
+    try:
+        chunks = np.asarray(returned).astype(float)
+    except (TypeError, ValueError, RuntimeError):
+        raise PolicyError(
+            f"Policy {name} returned a {type(returned).__name__} that is not an array. {remedy}"
+        ) from None
+    if chunks.shape != expected:
+        raise PolicyError(f"Policy {name} returned actions of shape {chunks.shape}. {remedy}")
+    if not np.isfinite(chunks).all():
+        raise PolicyError(
+            f"Policy {name} returned NaN or infinite actions. "
+            "Check its weights, its number format and its normalisation statistics."
+        )
+    return chunks[0]

@@ -1,0 +1,1 @@
+"""Stored runs as a page. Needs no simulator and no policy."""

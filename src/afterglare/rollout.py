@@ -1,0 +1,188 @@
+"""The one loop that steps a simulator with a policy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from afterglare.perturbations.base import CLEAN, Perturbation
+from afterglare.policies.protocol import Policy, query
+from afterglare.seeds import derive_seed, stream
+from afterglare.sim.state import ACTION_SIZE, Goal, Snapshot, View, digest
+
+if TYPE_CHECKING:
+    from afterglare.sim.simulator import Simulator
+
+BENCHMARK = "benchmark"
+
+_NO_ACTIONS = np.empty((0, ACTION_SIZE))
+
+
+@dataclass(frozen=True)
+class Episode:
+    """`layouts` is "benchmark" for LIBERO's own states. Any other name is its own sampled pool."""
+
+    task: str
+    init_state: int
+    seed: int
+    layouts: str = BENCHMARK
+
+    @property
+    def key(self) -> str:
+        return f"{self.task.replace(':', '-')}_{self.layouts}-{self.init_state}"
+
+    def stream(self, purpose: str) -> np.random.Generator:
+        return stream(purpose, self.key, self.seed)
+
+    def policy_seed(self, step: int) -> int:
+        """The same in every condition, or a deviation would measure sampling noise."""
+        return derive_seed("policy", self.key, self.seed, step)
+
+
+@dataclass(frozen=True)
+class Timing:
+    boundary_steps: int
+    replan_steps: int
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What has happened since the episode began, on the path that leads here."""
+
+    contact_steps: int = 0
+    has_grasped: bool = False
+    holding: bool = False
+    object_lost: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A place to fork: the simulator, and the actions of the last chunk that are still to run."""
+
+    snapshot: Snapshot
+    queued: np.ndarray
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A stretch of an episode. Arrays have one row for each step from `first_step` on.
+
+    deviations: the perturbed prediction less the clean one on the same state, where measured.
+    checkpoints: by boundary, for each one that the episode reached while still running.
+    """
+
+    first_step: int
+    actions: np.ndarray
+    hand_path: np.ndarray
+    deviations: np.ndarray
+    checkpoints: dict[int, Checkpoint]
+    end: Checkpoint
+    success: bool
+
+    @property
+    def steps(self) -> int:
+        return self.end.snapshot.step
+
+    def tail(self, boundary: int) -> "Trajectory":
+        step = self.checkpoints[boundary].snapshot.step
+        rows = slice(step - self.first_step, None)
+        later = {at: checkpoint for at, checkpoint in self.checkpoints.items() if at >= boundary}
+        arrays = self.actions[rows], self.hand_path[rows], self.deviations[rows]
+        return Trajectory(step, *arrays, later, self.end, self.success)
+
+
+@dataclass(frozen=True)
+class Rollout:
+    sim: "Simulator"
+    policy: Policy
+    episode: Episode
+    view: View
+    timing: Timing
+
+    def start(self, goal: Goal | None = None, spread: float = 0.0) -> Checkpoint:
+        """Boundary 0. `spread` widens a sampled layout, in metres."""
+        sim, episode = self.sim, self.episode
+        if episode.layouts == BENCHMARK:
+            sim.reset(sim.layouts.benchmark(episode.init_state), goal)
+        else:
+            sim.reset(sim.layouts.sampled(episode.stream("scene"), spread), goal)
+        return Checkpoint(sim.snapshot(), _NO_ACTIONS, Tally())
+
+    def run(
+        self,
+        origin: Checkpoint,
+        perturbation: Perturbation = CLEAN,
+        *,
+        until: int | None = None,
+        measure: bool = False,
+        watch: Callable[[int], None] | None = None,
+    ) -> Trajectory:
+        """Go on from `origin` to success, the task's step limit or step `until`.
+
+        `measure` also asks the policy what it would do unperturbed; it needs an empty queue.
+        `watch` is called with the step's number before each step.
+        """
+        sim = self.sim
+        sim.restore(origin.snapshot)
+        queued, tally, success = origin.queued, origin.tally, False
+        actions, hand_path, checkpoints = [], [], {}
+        deviations = [_NO_ACTIONS]
+        last_step = sim.task.step_limit if until is None else min(until, sim.task.step_limit)
+        while not success and (step := sim.step_count) < last_step:
+            boundary, offset = divmod(step, self.timing.boundary_steps)
+            if offset == 0:
+                checkpoints[boundary] = Checkpoint(sim.snapshot(), queued, tally)
+            if not len(queued):
+                queued = self._plan(perturbation)
+                if measure:
+                    deviations.append(queued - self._plan(CLEAN))
+            if watch:
+                watch(step)
+            actions.append(np.clip(perturbation.alter(queued[0], step), -1, 1))
+            queued = queued[1:]
+            success = sim.step(actions[-1])
+            hand_path.append(sim.truth.hand_pose()[0])
+            tally = self._count(tally)
+        return Trajectory(
+            first_step=origin.snapshot.step,
+            actions=np.reshape(actions, (-1, ACTION_SIZE)),
+            hand_path=np.reshape(hand_path, (-1, 3)),
+            deviations=np.concatenate(deviations)[: len(actions)],
+            checkpoints=checkpoints,
+            end=Checkpoint(sim.snapshot(), queued, tally),
+            success=success,
+        )
+
+    def replays(self, source: Trajectory, perturbation: Perturbation, boundaries: list[int]) -> bool:
+        """Whether restoring each of `boundaries` reproduces the rest of `source` bit for bit.
+
+        Each replay runs only to the next of them. Arriving there in the very same state, it would
+        go on as that one's replay does, so one pass checks them all to the end.
+        """
+        origins = [source.checkpoints[boundary] for boundary in sorted(boundaries)]
+        for origin, target in zip(origins, [*origins[1:], source.end], strict=False):
+            replay = self.run(origin, perturbation, until=target.snapshot.step)
+            rows = slice(replay.first_step - source.first_step, replay.steps - source.first_step)
+            if not (
+                np.array_equal(replay.actions, source.actions[rows])
+                and digest(replay.end) == digest(target)
+                and replay.success == (source.success and target is source.end)
+            ):
+                return False
+        return True
+
+    def _plan(self, perturbation: Perturbation) -> np.ndarray:
+        observation = perturbation.observe(self.sim, self.view)
+        seed = self.episode.policy_seed(self.sim.step_count)
+        return query(self.policy, observation, seed)[: self.timing.replan_steps]
+
+    def _count(self, tally: Tally) -> Tally:
+        holding, colliding = self.sim.truth.touches(self.sim.goal.objects)
+        return Tally(
+            contact_steps=tally.contact_steps + colliding,
+            has_grasped=tally.has_grasped or holding,
+            holding=holding,
+            object_lost=tally.object_lost or bool(self.sim.truth.lost_objects()),
+        )

@@ -1,0 +1,1 @@
+"""Run folders, resuming and worker processes."""

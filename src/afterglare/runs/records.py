@@ -1,0 +1,103 @@
+"""The lines of episodes.jsonl, and what a worker hands back for one episode."""
+
+import io
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from afterglare.rollout import Episode, Trajectory
+from afterglare.sim.state import digest
+
+Ending = Literal["success", "object lost", "still holding", "let go", "never grasped", "error"]
+
+
+class Record(BaseModel):
+    """One branch of one episode. docs/run-format.md explains each field."""
+
+    task: str
+    init_state: int
+    seed: int
+    layouts: str
+    condition: str
+    duration: int | None = None
+    success: bool | None
+    steps: int
+    ending: Ending
+    error: str | None = None
+    parent: str | None = None
+    first_step: int = 0
+    start_hash: str | None = None
+    contact_steps: int = 0
+    object_lost: bool = False
+    details: dict[str, Any] = {}
+    branches: int = 1
+
+    @property
+    def episode(self) -> Episode:
+        return Episode(self.task, self.init_state, self.seed, self.layouts)
+
+    @property
+    def branch(self) -> str:
+        return self.condition if self.duration is None else f"{self.condition}+{self.duration}"
+
+
+@dataclass
+class Outcome:
+    """All branches of one episode. They are stored together or not at all."""
+
+    episode: Episode
+    records: list[Record] = field(default_factory=list)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def add(
+        self, condition: str, trajectory: Trajectory, duration: int | None = None, **details: Any
+    ) -> Record:
+        """Record a branch. One with a `duration` is a fork of its condition's unbroken run."""
+        tally = trajectory.end.tally
+        record = Record(
+            **vars(self.episode),
+            condition=condition,
+            duration=duration,
+            success=trajectory.success,
+            steps=trajectory.steps,
+            ending=_ending(trajectory),
+            parent=None if duration is None else condition,
+            first_step=trajectory.first_step,
+            start_hash=digest(next(iter(trajectory.checkpoints.values())).snapshot),
+            contact_steps=tally.contact_steps,
+            object_lost=tally.object_lost,
+            details=details,
+        )
+        self.records.append(record)
+        self.arrays[f"{record.branch}/actions"] = trajectory.actions
+        self.arrays[f"{record.branch}/hand_path"] = trajectory.hand_path.astype(np.float32)
+        if len(trajectory.deviations):
+            self.arrays[f"{record.branch}/deviations"] = trajectory.deviations
+        return record
+
+    def pack(self) -> tuple[list[Record], bytes]:
+        """The records, each knowing how many there are, and the arrays as an .npz file."""
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, allow_pickle=False, **self.arrays)
+        count = {"branches": len(self.records)}
+        return [record.model_copy(update=count) for record in self.records], buffer.getvalue()
+
+
+def error_record(episode: Episode, message: str) -> Record:
+    """An episode that errored has no outcome: `success` is null, never false."""
+    return Record(
+        **vars(episode), condition="error", success=None, steps=0, ending="error", error=message
+    )
+
+
+def _ending(trajectory: Trajectory) -> Ending:
+    tally = trajectory.end.tally
+    if trajectory.success:
+        return "success"
+    if tally.object_lost:
+        return "object lost"
+    if tally.holding:
+        return "still holding"
+    return "let go" if tally.has_grasped else "never grasped"

@@ -1,0 +1,49 @@
+"""The episodes that a stored run was asked for, sorted into finished, errored and not yet run."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from afterglare.errors import AfterglareError
+from afterglare.rollout import BENCHMARK, Episode
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import plan_episodes
+from afterglare.runs.records import Record
+
+Branches = dict[str, Record]
+
+
+class EpisodeErrors(AfterglareError):
+    """Some episodes errored. The others are saved."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """In the plan's order, so that no summary depends on the order in which episodes ended."""
+
+    finished: dict[Episode, Branches]
+    errors: Counter[str]
+    planned: int
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            count, cause = self.errors.total(), self.errors.most_common(1)[0][0]
+            raise EpisodeErrors(
+                f"{cause.rstrip('.')}. {count} of {self.planned} episodes ended in an error and "
+                "count as neither success nor failure; the same command tries them again."
+            )
+
+
+def gather(folder: RunFolder, layouts: str = BENCHMARK, per_task: int | None = None) -> Results:
+    settings = folder.manifest.settings
+    count = per_task or folder.manifest.episodes
+    planned = plan_episodes(settings["tasks"], count, settings["seed"], layouts)
+    stored = {episode: folder.results[episode] for episode in planned if episode in folder.results}
+    return Results(
+        finished={
+            episode: {record.branch: record for record in records}
+            for episode, records in stored.items()
+            if folder.is_finished(episode)
+        },
+        errors=Counter(first.error for first, *_ in stored.values() if first.error is not None),
+        planned=len(planned),
+    )

@@ -1,0 +1,122 @@
+"""Worker processes that each keep one simulator open and run episodes on it."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from itertools import islice
+from typing import TYPE_CHECKING, Self, TypeVar
+
+import loky
+
+from afterglare.errors import InputError, SetupError, describe
+from afterglare.progress import progress_bar
+from afterglare.rollout import Episode
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.records import Outcome, Record, error_record
+from afterglare.sim.assets import ensure_assets
+from afterglare.sim.gl import select_renderer
+from afterglare.sim.tasks import find_task
+
+if TYPE_CHECKING:
+    from afterglare.sim.simulator import Simulator
+
+Result = TypeVar("Result")
+Job = Callable[["Simulator", Episode], Result]
+
+# A sum's last bits depend on how many threads share it, so the count never varies.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_MOST_DEFAULT_WORKERS = 8
+# When this many episodes error before any finishes, the rest would too.
+_HOPELESS_ERRORS = 3
+
+_simulator: "Simulator | None" = None
+
+
+class Workers:
+    """Episodes always run in workers, even with one, so that a result never depends on where."""
+
+    def __init__(self, count: int | None = None) -> None:
+        if count is not None and count < 1:
+            raise InputError(f"--workers must be 1 or more, not {count}.")
+        self._count = count or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS)
+        self.renderer = select_renderer()
+        ensure_assets()
+        self._pool = loky.ProcessPoolExecutor(
+            self._count, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+    def fill(
+        self, folder: RunFolder, episodes: Sequence[Episode], job: Job[Outcome], label: str
+    ) -> None:
+        """Run those of `episodes` that `folder` lacks, and save each as it ends."""
+        missing = [episode for episode in episodes if not folder.is_finished(episode)]
+        waiting, errors = iter(missing), 0
+        finished = len(episodes) - len(missing)
+        running: set[Future] = set()
+        with progress_bar(label, len(episodes), finished) as advance:
+            while finished or errors < _HOPELESS_ERRORS:
+                for episode in islice(waiting, self._count + 1 - len(running)):
+                    running.add(self._pool.submit(_attempt, job, episode))
+                if not running:
+                    break
+                ended, running = wait(running, return_when=FIRST_COMPLETED)
+                for future in ended:
+                    records, arrays = _result(future)
+                    folder.save(records, arrays)
+                    errors += arrays is None
+                    finished += arrays is not None
+                    advance()
+
+    def call(self, job: Job[Result], episode: Episode) -> Result:
+        return _result(self._pool.submit(_run, job, episode))
+
+
+def _result(future: "Future[Result]") -> Result:
+    try:
+        return future.result()
+    except loky.BrokenProcessPool:
+        raise SetupError(
+            "A worker process died, perhaps for lack of memory. Finished episodes are saved: "
+            "run the same command again, with fewer --workers if it recurs."
+        ) from None
+
+
+def _start_worker(driver: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
+    sys.stdout = sys.stderr
+
+    def follow_driver() -> None:
+        while os.getppid() == driver:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=follow_driver, daemon=True).start()
+
+
+def _run(job: Job[Result], episode: Episode) -> Result:
+    from afterglare.sim.simulator import Simulator
+
+    global _simulator
+    if _simulator is not None and _simulator.task.id != episode.task:
+        _simulator.close()
+        _simulator = None
+    if _simulator is None:
+        _simulator = Simulator(find_task(episode.task))
+    return job(_simulator, episode)
+
+
+def _attempt(job: Job[Outcome], episode: Episode) -> tuple[list[Record], bytes | None]:
+    try:
+        return _run(job, episode).pack()
+    except Exception as error:
+        return [error_record(episode, describe(error))], None

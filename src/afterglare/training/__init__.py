@@ -1,0 +1,1 @@
+"""Whatever takes gradient steps, and the data that it needs."""
