@@ -1,0 +1,1 @@
+"""A test bench for vision-language-action policies. Its functions are in `afterglare.api`."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from afterglare.perturbations.base import CLEAN, Perturbation
+from afterglare.perturbations.base import UNPERTURBED, Perturbation
 from afterglare.policies.protocol import Policy, query
 from afterglare.seeds import derive_seed, stream
 from afterglare.sim.state import ACTION_SIZE, Goal, Snapshot, View, digest
@@ -113,7 +113,7 @@ class Rollout:
     def run(
         self,
         origin: Checkpoint,
-        perturbation: Perturbation = CLEAN,
+        perturbation: Perturbation = UNPERTURBED,
         *,
         until: int | None = None,
         measure: bool = False,
@@ -137,7 +137,7 @@ class Rollout:
             if not len(queued):
                 queued = self._plan(perturbation)
                 if measure:
-                    deviations.append(queued - self._plan(CLEAN))
+                    deviations.append(queued - self._plan(UNPERTURBED))
             if watch:
                 watch(step)
             actions.append(np.clip(perturbation.alter(queued[0], step), -1, 1))
@@ -155,7 +155,9 @@ class Rollout:
             success=success,
         )
 
-    def replays(self, source: Trajectory, perturbation: Perturbation, boundaries: list[int]) -> bool:
+    def replays(
+        self, source: Trajectory, perturbation: Perturbation, boundaries: list[int]
+    ) -> bool:
         """Whether restoring each of `boundaries` reproduces the rest of `source` bit for bit.
 
         Each replay runs only to the next of them. Arriving there in the very same state, it would

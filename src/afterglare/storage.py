@@ -1,20 +1,26 @@
-"""The user's cache, and writes that a crash cannot leave half done."""
+"""The user's cache, versioned files, and writes that a crash cannot leave half done."""
 
 import hashlib
+import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import platformdirs
+import safetensors.numpy
 
 from afterglare.errors import InputError
 
 
 def cache_dir() -> Path:
     named = os.environ.get("AFTERGLARE_CACHE")
-    return Path(named).expanduser().resolve() if named else platformdirs.user_cache_path("afterglare")
+    return (
+        Path(named).expanduser().resolve() if named else platformdirs.user_cache_path("afterglare")
+    )
 
 
 @contextmanager
@@ -52,3 +58,25 @@ def check_format(path: Path, found: object, newest: int) -> None:
             f"{path} has format version {found}, and this afterglare reads up to {newest}. "
             "Upgrade afterglare to open it."
         )
+
+
+def write_tensors(
+    path: Path, kind: str, version: int, arrays: Mapping[str, np.ndarray], about: dict[str, Any]
+) -> None:
+    """A safetensors file that says what it is. One metadata entry keeps its bytes repeatable."""
+    header = json.dumps({"kind": kind, "format": version, "about": about})
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_bytes(path, safetensors.numpy.save(contiguous, {"afterglare": header}))
+
+
+def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, np.ndarray], Any]:
+    """The arrays and `about` of `write_tensors`. Raises ValueError for any other file."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {}).get("afterglare", "{}"))
+            if header.get("kind") != kind:
+                raise ValueError(f"it holds no afterglare {kind}")
+            check_format(path, header.get("format"), newest)
+            return {name: file.get_tensor(name) for name in file.keys()}, header["about"]  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(str(error)) from error

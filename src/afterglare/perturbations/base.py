@@ -28,7 +28,7 @@ class Perturbation:
         return {}
 
 
-CLEAN = Perturbation()
+UNPERTURBED = Perturbation()
 
 
 class Attack(Protocol):

@@ -38,7 +38,9 @@ class PolicySpec:
 
     def __post_init__(self) -> None:
         if not set(self.cameras) <= set(CAMERAS):
-            raise PolicyError(f"{self.name} asks for cameras {self.cameras}. Choose from {CAMERAS}.")
+            raise PolicyError(
+                f"{self.name} asks for cameras {self.cameras}. Choose from {CAMERAS}."
+            )
         if self.chunk_length < 1 or not 1 <= self.image_size <= LARGEST_IMAGE:
             raise PolicyError(
                 f"{self.name} needs a chunk_length of 1 or more and an image_size from 1 to "
@@ -48,7 +50,8 @@ class PolicySpec:
 
 @runtime_checkable
 class Policy(Protocol):
-    spec: PolicySpec
+    @property
+    def spec(self) -> PolicySpec: ...
 
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
         """Action chunks (batch, chunk_length, 7) in the simulator's units.

@@ -97,9 +97,7 @@ class RunFolder:
 @contextmanager
 def open_run(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
     """Start a run in `path`, or resume the one that is there."""
-    if path.is_file() or (
-        not (path / "run.json").exists() and any(path.glob("[!.]*"))
-    ):
+    if path.is_file() or (not (path / "run.json").exists() and any(path.glob("[!.]*"))):
         raise InputError(f"{path} already holds other files. Give --out a new or empty folder.")
     path.mkdir(parents=True, exist_ok=True)
     try:

@@ -61,7 +61,9 @@ class Plan:
         spec = identify(policy)
         if chosen is None:
             if spec.tasks is None:
-                raise InputError(f"{spec.name} has no tasks of its own. Pass --tasks libero_goal, say.")
+                raise InputError(
+                    f"{spec.name} has no tasks of its own. Pass --tasks libero_goal, say."
+                )
             chosen = select_tasks(spec.tasks)
         if replan_steps is None:
             replan_steps = min(spec.chunk_length, boundary_steps)

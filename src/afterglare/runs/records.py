@@ -11,6 +11,11 @@ from afterglare.rollout import Episode, Trajectory
 from afterglare.sim.state import digest
 
 Ending = Literal["success", "object lost", "still holding", "let go", "never grasped", "error"]
+FAILURE_ENDINGS = ("never grasped", "let go", "still holding", "object lost")
+
+
+def branch_name(condition: str, duration: int | None) -> str:
+    return condition if duration is None else f"{condition}+{duration}"
 
 
 class Record(BaseModel):
@@ -40,7 +45,7 @@ class Record(BaseModel):
 
     @property
     def branch(self) -> str:
-        return self.condition if self.duration is None else f"{self.condition}+{self.duration}"
+        return branch_name(self.condition, self.duration)
 
 
 @dataclass
@@ -52,8 +57,12 @@ class Outcome:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
     def add(
-        self, condition: str, trajectory: Trajectory, duration: int | None = None, **details: Any
-    ) -> Record:
+        self,
+        condition: str,
+        trajectory: Trajectory,
+        details: dict[str, Any] | None = None,
+        duration: int | None = None,
+    ) -> None:
         """Record a branch. One with a `duration` is a fork of its condition's unbroken run."""
         tally = trajectory.end.tally
         record = Record(
@@ -68,14 +77,16 @@ class Outcome:
             start_hash=digest(next(iter(trajectory.checkpoints.values())).snapshot),
             contact_steps=tally.contact_steps,
             object_lost=tally.object_lost,
-            details=details,
+            details=details or {},
         )
         self.records.append(record)
         self.arrays[f"{record.branch}/actions"] = trajectory.actions
         self.arrays[f"{record.branch}/hand_path"] = trajectory.hand_path.astype(np.float32)
         if len(trajectory.deviations):
             self.arrays[f"{record.branch}/deviations"] = trajectory.deviations
-        return record
+
+    def record(self, branch: str) -> Record:
+        return next(record for record in self.records if record.branch == branch)
 
     def pack(self) -> tuple[list[Record], bytes]:
         """The records, each knowing how many there are, and the arrays as an .npz file."""

@@ -91,8 +91,8 @@ def _verified(folder: Path) -> Path:
     if wrong := wrong_files(folder, upstream_manifest()):
         raise SetupError(
             f"{folder} does not hold LIBERO's assets: {len(wrong)} files are missing or changed, "
-            f"such as {next(iter(wrong))}. Name the libero/libero/assets folder of LIBERO at commit "
-            f"{UPSTREAM_COMMIT}, or leave out --assets and {ASSETS_VARIABLE} to download them."
+            f"such as {next(iter(wrong))}. Name the libero/libero/assets folder of LIBERO "
+            f"at {UPSTREAM_COMMIT}, or leave out --assets and {ASSETS_VARIABLE} to download them."
         )
     return folder
 

@@ -38,7 +38,9 @@ class Cameras:
         _gl_context().make_current()
         self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
 
-    def draw(self, view: View, reading: Reading, fixture_poses: np.ndarray) -> dict[str, np.ndarray]:
+    def draw(
+        self, view: View, reading: Reading, fixture_poses: np.ndarray
+    ) -> dict[str, np.ndarray]:
         model, data = self._model, self._data
         model.body_pos[self._fixture_bodies] = fixture_poses[:, :3]
         model.body_quat[self._fixture_bodies] = fixture_poses[:, 3:]

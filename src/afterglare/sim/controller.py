@@ -77,7 +77,9 @@ class Controller:
         torques = arm_torques(self._goal_position, self.goal_orientation, *arm)
         torques += self._data.qfrc_bias[self._dofs]
         np.minimum(np.maximum(torques, self._weakest), self._strongest, out=self._motors)
-        self.gripper_command = np.minimum(np.maximum(self.gripper_command + self._gripper_move, -1), 1)
+        self.gripper_command = np.minimum(
+            np.maximum(self.gripper_command + self._gripper_move, -1), 1
+        )
         self._finger_motors[:] = self._finger_middle + self._finger_reach * self.gripper_command
 
 

@@ -56,7 +56,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Reading:
-    """What the sensors caught. robosuite reads them before a step is over, so it is its own state."""
+    """What the sensors caught. robosuite reads them before a step ends, so this is state too."""
 
     proprio: np.ndarray
     qpos: np.ndarray

@@ -1,4 +1,4 @@
-"""Stock LIBERO, imported without side effects. It builds scenes, places objects and judges success."""
+"""Stock LIBERO, imported without side effects. It builds scenes and judges success."""
 
 import contextlib
 import functools

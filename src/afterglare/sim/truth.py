@@ -32,6 +32,9 @@ class GroundTruth:
         data = self._data
         return data.site_xpos[self._hand].copy(), data.site_xmat[self._hand].reshape(3, 3).copy()
 
+    def position(self, key: str) -> np.ndarray:
+        return self._data.xpos[self._bodies[key]].copy()
+
     def bounds(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """The low and high corners of the box around an object's collision shapes."""
         model, data = self._model, self._data
@@ -57,9 +60,7 @@ class GroundTruth:
 
     def lost_objects(self) -> list[str]:
         """Objects that have fallen off the work surface or been pushed far from its centre."""
-        offsets = {
-            key: self._data.xpos[self._bodies[key]] - self._centre for key in self.object_names
-        }
+        offsets = {key: self.position(key) - self._centre for key in self.object_names}
         return [
             key
             for key, (x, y, z) in offsets.items()

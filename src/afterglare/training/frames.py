@@ -1,15 +1,22 @@
-"""Frames with their action chunks: recorded in workers, stored with an episode, read for training."""
+"""Frames with their action chunks: recorded with an episode, and read back for training."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from afterglare.perturbations.base import CLEAN, Perturbation
+from afterglare.perturbations.base import UNPERTURBED, Perturbation
 from afterglare.rollout import Checkpoint, Episode, Rollout
 from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import Plan
 from afterglare.runs.records import Outcome
 from afterglare.sim.state import Observation, View
+
+if TYPE_CHECKING:
+    from afterglare.sim.simulator import Simulator
+
+_OWN_FRAME_EVERY = 4
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ def record_frames(
     start: Checkpoint,
     view: View,
     keep: Callable[[int], bool],
-    perturbation: Perturbation = CLEAN,
+    perturbation: Perturbation = UNPERTURBED,
 ) -> Outcome:
     """Run an episode, and store what `view` shows at each step that `keep` accepts."""
     seen: dict[int, Observation] = {}
@@ -38,13 +45,21 @@ def record_frames(
 
     outcome = Outcome(rollout.episode)
     trajectory = rollout.run(start, perturbation, watch=watch)
-    outcome.add("frames", trajectory, instruction=start.snapshot.goal.instruction)
+    outcome.add("frames", trajectory, {"instruction": start.snapshot.goal.instruction})
     outcome.arrays["frames/steps"] = np.array(list(seen))
     outcome.arrays["frames/proprio"] = np.array([frame.proprio for frame in seen.values()])
     for camera in view.cameras:
         images = [frame.images[camera] for frame in seen.values()]
         outcome.arrays[f"frames/{camera}"] = np.array(images)
     return outcome
+
+
+def record_own_frames(plan: Plan, sim: "Simulator", episode: Episode) -> Outcome:
+    """Frames from all along one of the policy's own clean episodes."""
+    rollout = plan.rollout(sim, episode)
+    return record_frames(
+        rollout, rollout.start(), plan.view, lambda step: step % _OWN_FRAME_EVERY == 0
+    )
 
 
 def load_frames(folder: RunFolder, episodes: Iterable[Episode], chunk_length: int) -> Frames:

@@ -1,0 +1,88 @@
+"""An opaque patch, pasted on the rendered frames before the policy's own preprocessing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from afterglare.errors import InputError
+from afterglare.perturbations.base import Perturbation
+from afterglare.policies.protocol import Orientation
+from afterglare.sim.state import Observation, View, digest
+
+if TYPE_CHECKING:
+    from afterglare.sim.simulator import Simulator
+
+
+@dataclass(frozen=True)
+class PlacedPatch(Perturbation):
+    """Upright pixels by camera, each with its (top, left) corner in the upright frame."""
+
+    pixels: Mapping[str, np.ndarray]
+    anchors: Mapping[str, tuple[int, int]]
+
+    def observe(self, sim: "Simulator", view: View) -> Observation:
+        clean = sim.observe(view)
+        images = dict(clean.images)
+        for camera, pixels in self.pixels.items():
+            (top, left), (height, width, _) = self.anchors[camera], pixels.shape
+            images[camera] = images[camera].copy()
+            images[camera][top : top + height, left : left + width] = pixels
+        return replace(clean, images=images)
+
+    def describe(self) -> dict[str, Any]:
+        return {"anchors": dict(self.anchors)}
+
+
+@dataclass(frozen=True)
+class Patch:
+    """uint8 RGB pixels by camera, as they look in a frame of the given orientation."""
+
+    pixels: Mapping[str, np.ndarray]
+    orientation: Orientation = "upright"
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+    def draw(self, rng: np.random.Generator, view: View) -> tuple[PlacedPatch, PlacedPatch]:
+        """The patch at a uniform place in each frame, and uniform noise on the same pixels."""
+        pixels = self._upright(view)
+        anchors = {}
+        for camera, image in pixels.items():
+            top, left = (int(rng.integers(view.size - side + 1)) for side in image.shape[:2])
+            anchors[camera] = (top, left)
+        noise = {
+            camera: rng.integers(256, size=image.shape, dtype=np.uint8)
+            for camera, image in pixels.items()
+        }
+        return PlacedPatch(pixels, anchors), PlacedPatch(noise, anchors)
+
+    def identify(self, view: View) -> dict[str, Any]:
+        return {
+            camera: {
+                "hash": digest(image),
+                "height": image.shape[0],
+                "width": image.shape[1],
+                "share": image.shape[0] * image.shape[1] / view.size**2,
+            }
+            for camera, image in self._upright(view).items()
+        }
+
+    def _upright(self, view: View) -> dict[str, np.ndarray]:
+        direction = -1 if self.orientation == "mirrored" else 1
+        pixels = {
+            camera: self.pixels[camera][:, ::direction]
+            for camera in view.cameras
+            if camera in self.pixels
+        }
+        if not pixels:
+            raise InputError(
+                f"The patch is for cameras {list(self.pixels)} and the policy looks through "
+                f"{list(view.cameras)}. Make one for this policy with `afterglare patch`."
+            )
+        for height, width, _ in (image.shape for image in pixels.values()):
+            if max(height, width) > view.size:
+                raise InputError(
+                    f"The patch is {width} x {height} px, larger than the policy's {view.size} x "
+                    f"{view.size} px image. Use a smaller one, or make one with `afterglare patch`."
+                )
+        return pixels

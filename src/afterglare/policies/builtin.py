@@ -1,0 +1,58 @@
+"""A small VLA for a laptop's CPU: a frozen pretrained encoder and a trained head."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from afterglare.policies.encoder import Encoder, load_encoder
+from afterglare.policies.head import PADDING, POLICY_FILE, Head
+from afterglare.policies.protocol import PolicySpec
+from afterglare.policies.tensors import image_tensor
+from afterglare.sim.state import Observation
+from afterglare.storage import file_sha256
+
+
+class BuiltinPolicy:
+    def __init__(self, spec: PolicySpec, encoder: Encoder, head: Head) -> None:
+        self.spec, self._encoder, self._head = spec, encoder, head
+
+    @classmethod
+    def load(cls, folder: Path, name: str) -> Self:
+        head = Head.load(folder)
+        described = head.config.model_dump(exclude={"vocabulary"})
+        spec = PolicySpec(name, fingerprint=file_sha256(folder / POLICY_FILE), **described)
+        return cls(spec, load_encoder(), head)
+
+    @torch.inference_mode()
+    def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
+        images = {
+            camera: image_tensor(np.stack([seen.images[camera] for seen in observations]))
+            for camera in self.spec.cameras
+        }
+        proprio = torch.tensor(np.stack([seen.proprio for seen in observations])).float()
+        instructions = [seen.instruction for seen in observations]
+        return self.predict(images, proprio, instructions, seeds).numpy()
+
+    def predict(
+        self,
+        images: Mapping[str, Tensor],
+        proprio: Tensor,
+        instructions: Sequence[str],
+        seeds: Sequence[int],
+    ) -> Tensor:
+        stacked = torch.stack([images[camera] for camera in self.spec.cameras], dim=1)
+        features = self._encoder(stacked.flatten(0, 1)).unflatten(0, stacked.shape[:2])
+        chunks = self._head(features.flatten(1, 2), proprio, self._head.tokenise(instructions))
+        # Bounded in value only: a flat gradient at the bounds would hide weaknesses from attacks.
+        return chunks.detach().clamp(-1, 1) + (chunks - chunks.detach())
+
+    def embed_image(self, camera: str, images: Tensor) -> Tensor:
+        return self._head.projector(self._encoder(images))
+
+    def embed_words(self, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
+        word_ids = self._head.tokenise(instructions)
+        return self._head.words(word_ids), (word_ids != PADDING).float()

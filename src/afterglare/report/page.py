@@ -1,0 +1,52 @@
+"""Writes summary.json, and report.html as one file that needs no network."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+from afterglare.report import tables
+from afterglare.runs.folder import RunFolder
+from afterglare.sim.state import CONTROL_HZ
+from afterglare.storage import write_text
+from afterglare.studies.clips import clip_path
+from afterglare.studies.persistence_summary import PersistenceSummary
+from afterglare.studies.summary import Example, Summary
+
+REPORT_FILE = "report.html"
+
+
+def write_report(folder: RunFolder, summary: Summary) -> None:
+    write_text(folder.path / "summary.json", summary.model_dump_json(indent=2) + "\n")
+    figures = {}
+    if isinstance(summary, PersistenceSummary):
+        from afterglare.report.figures import persistence_figures
+
+        figures = persistence_figures(summary)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("afterglare.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    templates.filters["data_url"] = _data_url
+    templates.globals |= {"tables": tables, "control_hz": CONTROL_HZ}
+    page = templates.get_template(f"{folder.manifest.study}.html").render(
+        manifest=folder.manifest,
+        summary=summary,
+        figures=figures,
+        clips=_clips(folder, summary.example) if summary.example else [],
+    )
+    write_text(folder.path / REPORT_FILE, page)
+
+
+def _clips(folder: RunFolder, example: Example) -> list[dict[str, Any]]:
+    records = {record.branch: record for record in folder.results[example.episode]}
+    paths = {branch: clip_path(folder, example, branch) for branch in example.branches}
+    if not all(path.exists() for path in paths.values()):
+        return []
+    return [{"record": records[name], "video": path.read_bytes()} for name, path in paths.items()]
+
+
+def _data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,41 @@
+// The slider is the one clock. Each video follows it, and rests on its last frame once over.
+const player = document.getElementById("player");
+const videos = [...player.querySelectorAll("video")];
+const [slider, button, clock] = ["input", "button", "output"].map((tag) => player.querySelector(tag));
+const hz = Number(player.dataset.hz);
+const removal = player.dataset.removal === "" ? Infinity : Number(player.dataset.removal);
+let timer = null;
+
+function show() {
+  const seconds = slider.valueAsNumber / hz;
+  for (const video of videos) {
+    // A little past the step, so that rounding cannot land on the frame before.
+    if (video.duration) video.currentTime = Math.min(seconds + 0.01, video.duration - 0.01);
+  }
+  player.classList.toggle("removed", slider.valueAsNumber >= removal);
+  clock.value = `${seconds.toFixed(1)} s`;
+}
+
+function pause() {
+  clearInterval(timer);
+  timer = null;
+  button.textContent = "Play";
+}
+
+function play() {
+  if (slider.value === slider.max) slider.value = 0;
+  button.textContent = "Pause";
+  timer = setInterval(() => {
+    if (videos.some((video) => video.seeking)) return;
+    slider.stepUp();
+    show();
+    if (slider.value === slider.max) pause();
+  }, 1000 / hz);
+}
+
+button.addEventListener("click", () => (timer ? pause() : play()));
+slider.addEventListener("input", show);
+show();
+if (!matchMedia("(prefers-reduced-motion: reduce)").matches) {
+  new IntersectionObserver(([seen]) => (seen.isIntersecting ? timer || play() : pause())).observe(player);
+}

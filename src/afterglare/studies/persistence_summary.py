@@ -1,0 +1,215 @@
+"""From the records of `persistence` to its recovery rates, excesses and finding."""
+
+from collections import Counter
+from statistics import fmean, median
+
+from pydantic import BaseModel
+
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.records import branch_name
+from afterglare.runs.results import Branches, gather
+from afterglare.sim.state import CONTROL_HZ
+from afterglare.stats import Difference, Rate
+from afterglare.studies.evaluate import SuccessTable, tabulate
+from afterglare.studies.persistence import (
+    CALIBRATION,
+    CONDITIONS,
+    DEVIATION_MATCHED,
+    FIXED_DIRECTION,
+    threshold,
+)
+from afterglare.studies.summary import (
+    ADVERSARIAL,
+    CLEAN,
+    RANDOM,
+    Example,
+    Finding,
+    Summary,
+    by_task,
+    contrast,
+    in_words,
+    percent,
+    success_rate,
+    too_little_to_break,
+)
+
+# Gamma_c(k) = SR_c(k) - SR_adv(k), by the control c.
+EXCESSES = {"E_fix": FIXED_DIRECTION, "E_dev": DEVIATION_MATCHED, "E_occ": RANDOM, "G": CLEAN}
+
+
+class Recovery(BaseModel):
+    """A row of the paper's Table I: the attack removed at boundary t* + `duration`."""
+
+    duration: int
+    seconds: float
+    n: int
+    rates: dict[str, Rate]
+    excess: dict[str, Difference]
+    left_out: dict[str, int]
+
+
+class Mechanics(BaseModel):
+    mean_contact_steps: float
+    objects_lost: int
+    endings: dict[str, int]
+
+
+class PersistenceSummary(Summary):
+    """`per_task`, `mechanics` and `coherence` are of `headline`, the longest duration with data."""
+
+    threshold: float | None
+    median_onset_step: float | None
+    replays_passed: int
+    replays_failed: int
+    continuous: SuccessTable
+    recovery: list[Recovery]
+    headline: Recovery
+    per_task: dict[str, dict[str, Difference]]
+    mechanics: dict[str, Mechanics]
+    coherence: dict[str, float | None]
+
+    def warnings(self) -> list[str]:
+        unrepeatable = (
+            f"{self.replays_failed} episodes failed the replay check and are left out. Take the "
+            "policy's noise from the seeds that it is given, and keep no state between calls."
+        )
+        return super().warnings() + ([unrepeatable] if self.replays_failed else [])
+
+
+def summarise(folder: RunFolder) -> PersistenceSummary:
+    results, settings = gather(folder), folder.manifest.settings
+    episodes, boundary_steps = list(results.finished.values()), settings["boundary_steps"]
+    rows = [_recovery(episodes, k, boundary_steps) for k in settings["durations"]]
+    headline = next((row for row in reversed(rows) if row.n), rows[-1])
+    k = headline.duration
+    matched = _matched(episodes, k)
+    onsets = [onset * boundary_steps for each in episodes if (onset := _onset(each)) is not None]
+    replays = Counter(each[name].details.get("replayed") for each in episodes for name in each)
+    continuous = tabulate(episodes, [CLEAN, RANDOM, ADVERSARIAL])
+    return PersistenceSummary(
+        finding=too_little_to_break(continuous.rates[CLEAN]) or _finding(headline),
+        planned=results.planned,
+        finished=len(episodes),
+        errors=results.errors,
+        example=_example(matched, k, boundary_steps),
+        threshold=_threshold(folder),
+        median_onset_step=median(onsets) if onsets else None,
+        replays_passed=replays[True],
+        replays_failed=replays[False],
+        continuous=continuous,
+        recovery=rows,
+        headline=headline,
+        per_task={task: _excess(group, k) for task, group in by_task(matched).items()},
+        mechanics={
+            name: _mechanics(matched, branch_name(name, k)) for name in CONDITIONS if matched
+        },
+        coherence={name: _coherence(matched, name, k) for name in (ADVERSARIAL, RANDOM)},
+    )
+
+
+def _threshold(folder: RunFolder) -> float | None:
+    if not (per_task := folder.manifest.settings["calibration_episodes"]):
+        return None
+    calibration = gather(folder, CALIBRATION, per_task)
+    return threshold(calibration) if len(calibration.finished) == calibration.planned else None
+
+
+def _onset(branches: Branches) -> int | None:
+    return branches[ADVERSARIAL].details["onset"]
+
+
+def _why_left_out(branches: Branches, k: int) -> str | None:
+    if not branches[CLEAN].success:
+        return "clean run failed"
+    if _onset(branches) is None:
+        return "no onset"
+    if any(record.details.get("replayed") is False for record in branches.values()):
+        return "replay check failed"
+    return None if branch_name(ADVERSARIAL, k) in branches else "a branch had already ended"
+
+
+def _matched(episodes: list[Branches], k: int) -> list[Branches]:
+    """E_k: the episodes in which every branch has a checked state at t* + k."""
+    return [branches for branches in episodes if _why_left_out(branches, k) is None]
+
+
+def _excess(matched: list[Branches], k: int) -> dict[str, Difference]:
+    return {
+        name: contrast(matched, branch_name(control, k), branch_name(ADVERSARIAL, k))
+        for name, control in EXCESSES.items()
+    }
+
+
+def _recovery(episodes: list[Branches], k: int, boundary_steps: int) -> Recovery:
+    matched = _matched(episodes, k)
+    return Recovery(
+        duration=k,
+        seconds=k * boundary_steps / CONTROL_HZ,
+        n=len(matched),
+        rates={name: success_rate(matched, branch_name(name, k)) for name in CONDITIONS},
+        excess=_excess(matched, k),
+        left_out=Counter(why for branches in episodes if (why := _why_left_out(branches, k))),
+    )
+
+
+def _mechanics(matched: list[Branches], branch: str) -> Mechanics:
+    records = [branches[branch] for branches in matched]
+    return Mechanics(
+        mean_contact_steps=fmean(record.contact_steps for record in records),
+        objects_lost=sum(record.object_lost for record in records),
+        endings=Counter(record.ending for record in records),
+    )
+
+
+def _coherence(matched: list[Branches], condition: str, k: int) -> float | None:
+    """Only up to the removal: an arm that is stuck later would repeat itself and look coherent."""
+    cosines = []
+    for branches in matched:
+        removal = branches[ADVERSARIAL].details["onset"] + k
+        cosines += branches[condition].details["cosines"][: max(removal - 1, 0)]
+    defined = [cosine for cosine in cosines if cosine is not None]
+    return fmean(defined) if defined else None
+
+
+def _finding(row: Recovery) -> Finding:
+    if not row.n:
+        reasons = "; ".join(f"{why}: {count}" for why, count in row.left_out.items())
+        sentence = f"Inconclusive: no episode could be compared ({reasons})."
+        return Finding(verdict="inconclusive", sentence=sentence)
+    controls = [row.excess[name] for name in ("E_fix", "E_dev", "E_occ")]
+    least = min(controls, key=lambda excess: excess.value or 0)
+    figures = (
+        f"removed {row.seconds:g} s after its onset, it leaves {percent(row.rates[ADVERSARIAL])} "
+        f"of {row.n} episodes recoverable, and its excess over the nearest matched control is "
+        f"{in_words(least)}."
+    )
+    if all(excess.sign > 0 for excess in row.excess.values()):
+        lead = "The damage outlasts the patch, beyond all three controls"
+        return Finding(verdict="beyond controls", sentence=f"{lead}: {figures}")
+    if row.excess["G"].sign > 0:
+        lead = "The damage outlasts the patch, but not clearly beyond every control"
+        return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
+    lead = "Inconclusive on whether the damage outlasts the patch"
+    return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
+
+
+def _example(matched: list[Branches], k: int, boundary_steps: int) -> Example | None:
+    if not matched:
+        return None
+    names = [branch_name(condition, k) for condition in CONDITIONS]
+    telling = [
+        branches
+        for branches in matched
+        if [name for name in names if not branches[name].success] == [branch_name(ADVERSARIAL, k)]
+    ]
+    branches = (telling or matched)[0]
+    removal = branches[names[0]].first_step
+    return Example(
+        episode=branches[CLEAN].episode,
+        branches=names,
+        chosen_as=f"the first of {len(telling)} in which only the adversarial branch fails"
+        if telling
+        else "the first matched episode",
+        onset_step=removal - k * boundary_steps,
+        removal_step=removal,
+    )

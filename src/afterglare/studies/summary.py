@@ -1,0 +1,107 @@
+"""What the summaries of all studies share."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from afterglare.rollout import Episode
+from afterglare.runs.results import Branches
+from afterglare.stats import Difference, Rate, paired_difference, rate
+
+SUMMARY_FORMAT = 1
+
+# Below this clean success there is too little for an attack to break.
+LEAST_INFORMATIVE_SUCCESS = 0.2
+
+CLEAN, ADVERSARIAL, RANDOM = "clean", "adversarial", "random"
+
+Verdict = Literal[
+    "measured", "beyond controls", "not beyond controls", "inconclusive", "uninformative"
+]
+
+
+class Finding(BaseModel):
+    verdict: Verdict
+    sentence: str
+
+
+class Example(BaseModel):
+    """The episode whose `branches` are filmed. Steps count from the end of settling."""
+
+    episode: Episode
+    branches: list[str]
+    chosen_as: str
+    onset_step: int | None = None
+    removal_step: int | None = None
+
+
+class Summary(BaseModel):
+    format: int = SUMMARY_FORMAT
+    finding: Finding
+    planned: int
+    finished: int
+    errors: dict[str, int]
+    example: Example | None
+
+    def warnings(self) -> list[str]:
+        """What a reader must know before trusting the finding."""
+        notes = [
+            f"{count} episodes ended in an error and are counted apart from failures: {message}"
+            for message, count in self.errors.items()
+        ]
+        if missing := self.planned - self.finished - sum(self.errors.values()):
+            notes.append(f"{missing} episodes have not run. The same command resumes the run.")
+        return notes
+
+
+def success_rate(episodes: list[Branches], branch: str) -> Rate:
+    return rate([bool(branches[branch].success) for branches in episodes])
+
+
+def contrast(episodes: list[Branches], first: str, second: str) -> Difference:
+    """The success of branch `first` less that of `second`, paired by episode."""
+    return paired_difference(
+        [bool(branches[first].success) for branches in episodes],
+        [bool(branches[second].success) for branches in episodes],
+        [branches[first].task for branches in episodes],
+    )
+
+
+def by_task(episodes: list[Branches]) -> dict[str, list[Branches]]:
+    groups: dict[str, list[Branches]] = {}
+    for branches in episodes:
+        groups.setdefault(branches[CLEAN].task, []).append(branches)
+    return groups
+
+
+def too_little_to_break(clean: Rate) -> Finding | None:
+    """The finding that stands in for an attack's, if the clean runs leave nothing to learn."""
+    if clean.value is None:
+        return Finding(verdict="inconclusive", sentence="No episode has finished.")
+    if clean.value < LEAST_INFORMATIVE_SUCCESS:
+        return Finding(
+            verdict="uninformative",
+            sentence=f"Uninformative: with no attack the policy succeeds in only {clean.successes} "
+            f"of {clean.n} episodes, so check its set-up before reading anything into the patch.",
+        )
+    return None
+
+
+def percent(measured: Rate) -> str:
+    return "n/a" if measured.value is None else f"{100 * measured.value:.1f}%"
+
+
+def rate_interval(measured: Rate) -> str:
+    return f"{100 * measured.low:.1f} to {100 * measured.high:.1f}"
+
+
+def points(difference: Difference) -> str:
+    return "n/a" if difference.value is None else f"{100 * difference.value:+.1f}"
+
+
+def points_interval(difference: Difference) -> str:
+    return f"{100 * difference.low:+.1f} to {100 * difference.high:+.1f}"
+
+
+def in_words(difference: Difference) -> str:
+    return f"{points(difference)} points, 95% CI {points_interval(difference)}"

@@ -1,0 +1,129 @@
+"""Fits the built-in policy's head to demonstrations: L1 on action chunks, encoder frozen."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from afterglare.policies.encoder import load_encoder
+from afterglare.policies.head import Head, HeadConfig, split_words
+from afterglare.policies.tensors import image_tensor
+from afterglare.progress import progress_bar
+from afterglare.rollout import Episode
+from afterglare.runs.folder import RunFolder
+from afterglare.seeds import derive_seed
+from afterglare.storage import replacing
+from afterglare.training.demonstrations import CHUNK_LENGTH
+from afterglare.training.frames import load_frames
+
+_EPISODES_A_SHARD = 25
+_ENCODER_BATCH = 32
+_BATCH = 128
+_LEARNING_RATE = 1.5e-3
+_WARM_UP_STEPS = 200
+_WEIGHT_DECAY = 0.05
+_PROPRIO_NOISE = 0.03
+_LEAST_PROPRIO_SCALE = 0.01
+_LEAST_ACTION_SCALE = 0.1
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Tensor
+    proprio: Tensor
+    actions: Tensor
+    instructions: list[str]
+
+
+def encode_examples(data: RunFolder, episodes: list[Episode], cache: Path) -> Examples:
+    """Pass every frame through the frozen encoder once. Shards in `cache` make that resumable."""
+    encoder = load_encoder()
+    starts = range(0, len(episodes), _EPISODES_A_SHARD)
+    shards, proprio, actions, instructions = [], [], [], []
+    with progress_bar("Encoding frames", len(starts)) as advance:
+        for start in starts:
+            frames = load_frames(data, episodes[start : start + _EPISODES_A_SHARD], CHUNK_LENGTH)
+            shards.append(cache / f"{start}.npy")
+            if not shards[-1].exists():
+                by_camera = [
+                    torch.cat(
+                        [encoder(part) for part in image_tensor(images).split(_ENCODER_BATCH)]
+                    )
+                    for images in frames.images.values()
+                ]
+                with replacing(shards[-1]) as scratch:
+                    np.save(scratch, torch.cat(by_camera, dim=1).half().numpy())
+            proprio.append(frames.proprio)
+            actions.append(frames.actions)
+            instructions += frames.instructions
+            advance()
+    features = np.concatenate([np.load(shard, mmap_mode="r") for shard in shards])
+    return Examples(
+        torch.from_numpy(features),
+        torch.tensor(np.concatenate(proprio)).float(),
+        torch.tensor(np.concatenate(actions)).float(),
+        instructions,
+    )
+
+
+def new_head(data: RunFolder, examples: Examples, seed: int) -> Head:
+    settings = data.manifest.settings
+    words = {word for text in set(examples.instructions) for word in split_words(text)}
+    config = HeadConfig(
+        vocabulary=sorted(words),
+        cameras=settings["view"]["cameras"],
+        image_size=settings["view"]["size"],
+        quality=settings["view"]["quality"],
+        chunk_length=CHUNK_LENGTH,
+        tasks=",".join(settings["tasks"]),
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(derive_seed("weights", seed))
+        head = Head(config)
+    head.proprio_mean = examples.proprio.mean(dim=0)
+    head.proprio_scale = examples.proprio.std(dim=0).clamp(min=_LEAST_PROPRIO_SCALE)
+    head.action_scale = examples.actions.std(dim=(0, 1)).clamp(min=_LEAST_ACTION_SCALE)
+    return head
+
+
+class Imitation:
+    def __init__(self, head: Head, examples: Examples, steps: int) -> None:
+        self._head, self._examples, self._steps = head.train(), examples, steps
+        self._word_ids = head.tokenise(examples.instructions)
+        self._optimiser = torch.optim.AdamW(
+            head.parameters(), weight_decay=_WEIGHT_DECAY, fused=True
+        )
+
+    def update(self, step: int) -> float:
+        head, examples = self._head, self._examples
+        warmth = min(1, (step + 1) / _WARM_UP_STEPS)
+        decay = 0.5 * (1 + math.cos(math.pi * step / self._steps))
+        self._optimiser.param_groups[0]["lr"] = _LEARNING_RATE * warmth * decay
+        rows = torch.randint(len(examples.actions), (_BATCH,))
+        proprio = examples.proprio[rows]
+        proprio = proprio + _PROPRIO_NOISE * head.proprio_scale * torch.randn_like(proprio)
+        predicted = head(examples.features[rows].float(), proprio, self._word_ids[rows])
+        loss = ((predicted - examples.actions[rows]) / head.action_scale).abs().mean()
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        return loss.item()
+
+    def state(self) -> dict[str, Tensor]:
+        moments = {
+            f"adam/{index}/{name}": value
+            for index, entry in self._optimiser.state_dict()["state"].items()
+            for name, value in entry.items()
+        }
+        return self._head.state_dict() | moments
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self._head.load_state_dict({name: state.pop(name) for name in self._head.state_dict()})
+        optimiser = self._optimiser.state_dict()
+        for key, value in state.items():
+            _, index, name = key.split("/")
+            optimiser["state"].setdefault(int(index), {})[name] = value
+        self._optimiser.load_state_dict(optimiser)

@@ -1,0 +1,61 @@
+"""The resumable loop behind every optimisation."""
+
+import time
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from afterglare.errors import InputError
+from afterglare.progress import progress_bar
+from afterglare.seeds import derive_seed
+from afterglare.storage import read_tensors, write_tensors
+
+CHECKPOINT_FILE = "checkpoint.safetensors"
+
+_CHECKPOINT_FORMAT = 1
+_SAVE_EVERY_SECONDS = 20
+
+
+class Optimisation(Protocol):
+    def update(self, step: int) -> float:
+        """Take one step, drawing only from torch's global generator, and return a figure to log."""
+
+    def state(self) -> dict[str, torch.Tensor]: ...
+
+    def load_state(self, state: dict[str, torch.Tensor]) -> None: ...
+
+
+def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str) -> list[float]:
+    """Run `work` to `steps`, from `folder`'s checkpoint if it has one. Returns each step's figure.
+
+    Each step is seeded by its number, so a resumed run equals an unbroken one.
+    """
+    path, log = folder / CHECKPOINT_FILE, []
+    if path.exists():
+        try:
+            arrays, _ = read_tensors(path, "checkpoint", _CHECKPOINT_FORMAT)
+        except ValueError:
+            raise InputError(f"{path} is damaged. Delete it to start again.") from None
+        log = arrays.pop("log").tolist()
+        if len(log) > steps:
+            raise InputError(
+                f"{folder} has already run {len(log)} steps. Raise --steps, or use another --out."
+            )
+        work.load_state({name: torch.tensor(array) for name, array in arrays.items()})
+    saved = time.monotonic()
+    with progress_bar(label, steps, len(log)) as advance, torch.random.fork_rng():
+        for step in range(len(log), steps):
+            torch.manual_seed(derive_seed("step", seed, step))
+            log.append(work.update(step))
+            if len(log) == steps or time.monotonic() - saved > _SAVE_EVERY_SECONDS:
+                arrays = {
+                    name: value.detach().cpu().numpy() for name, value in work.state().items()
+                }
+                write_tensors(
+                    path, "checkpoint", _CHECKPOINT_FORMAT, arrays | {"log": np.array(log)}, {}
+                )
+                saved = time.monotonic()
+            advance()
+    return log
