@@ -59,6 +59,7 @@ def select_tasks(selection: str) -> list[Task]:
     """Tasks named as `libero_object`, `libero_object:0,3` or `libero_goal:0-4,libero_10`."""
     chosen: dict[Task, None] = {}
     suite: list[Task] = []
+    colon = ""
     for part in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*:\s*", ":", selection.lower()))):
         indices = part
         if not (suite and part[0].isdigit()):
@@ -66,6 +67,9 @@ def select_tasks(selection: str) -> list[Task]:
             suite = _suite(name.replace("-", "_"))
             if not colon:
                 indices = f"0-{len(suite) - 1}"
+        elif not colon:
+            name = suite[0].suite
+            raise InputError(f"Put task numbers after a colon, as in {name}:{part}.")
         chosen |= dict.fromkeys(_pick(suite, indices))
     if not chosen:
         raise InputError("No task was named. Give a suite, such as libero_object or libero_10:0,3.")

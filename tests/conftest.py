@@ -1,0 +1,54 @@
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from afterglare.sim.tasks import find_task
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def simulator():
+    """Opens a task by id, and shares it between tests: a reset must leave nothing behind."""
+    from afterglare.sim.simulator import Simulator
+
+    return functools.cache(lambda task: Simulator(find_task(task)))
+
+
+@pytest.fixture(scope="session")
+def samples():
+    folder = TESTS.parent.parent / "shared" / "samples"
+    if not folder.is_dir():
+        pytest.skip("other projects' sample files are not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def afterglare_command():
+    """The installed command and the environment in which it finds the tests' policies."""
+    return str(Path(sys.executable).with_name("afterglare")), os.environ | {"PYTHONPATH": str(TESTS)}
+
+
+@pytest.fixture
+def cli(afterglare_command, tmp_path):
+    command, environment = afterglare_command
+
+    def run(*arguments, **variables):
+        return subprocess.run(
+            [command, *map(str, arguments)],
+            env=environment | variables,
+            cwd=tmp_path,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+
+    return run

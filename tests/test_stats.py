@@ -1,0 +1,89 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from afterglare import stats
+
+TASKS = 10
+# Each task's chance of success under the two conditions.
+WORLDS = {
+    "no effect": (np.full(TASKS, 0.6), np.full(TASKS, 0.6)),
+    "large effect": (np.full(TASKS, 0.9), np.full(TASKS, 0.45)),
+    "uneven tasks": (np.linspace(0.7, 1, TASKS), np.linspace(0.1, 0.8, TASKS)),
+}
+TRIALS = 600
+
+
+def experiments(world, per_task):
+    rng = np.random.default_rng(0)
+    for _ in range(TRIALS):
+        yield [rng.random((TASKS, per_task)) < chances[:, None] for chances in world]
+
+
+def coverage(world, per_task):
+    truth, strata = (world[0] - world[1]).mean(), np.repeat(range(TASKS), per_task).astype(str)
+    intervals = (
+        stats.paired_difference(first.ravel(), second.ravel(), strata)
+        for first, second in experiments(world, per_task)
+    )
+    return np.mean([interval.low <= truth <= interval.high for interval in intervals])
+
+
+@pytest.fixture
+def few_resamples(monkeypatch):
+    monkeypatch.setattr(stats, "_RESAMPLES", 1000)
+
+
+@pytest.mark.usefixtures("few_resamples")
+@pytest.mark.parametrize("per_task", [3, 10])
+@pytest.mark.parametrize("world", WORLDS)
+def test_intervals_cover_about_95_percent(world, per_task):
+    assert 0.93 <= coverage(WORLDS[world], per_task) <= 0.98
+
+
+@pytest.mark.usefixtures("few_resamples")
+@pytest.mark.parametrize("per_task", [1, 3, 10])
+def test_rare_failures_do_not_shrink_the_interval(per_task):
+    assert coverage((np.ones(TASKS), np.full(TASKS, 0.93)), per_task) >= 0.93
+
+
+def test_the_plain_stratified_bootstrap_would_fail_the_same_test():
+    world, rng, hits = WORLDS["no effect"], np.random.default_rng(1), []
+    for first, second in experiments(world, 3):
+        differences = (first.astype(int) - second)[None]
+        resampled = np.take_along_axis(differences, rng.integers(3, size=(1000, TASKS, 3)), axis=2)
+        low, high = np.quantile(resampled.mean(axis=(1, 2)), [0.025, 0.975])
+        hits.append(low <= 0 <= high)
+    assert np.mean(hits) < 0.93
+
+
+def test_wilson_matches_its_closed_form():
+    z, p, n = 1.959964, 81 / 263, 263
+    half = z * math.sqrt(p * (1 - p) / n + z**2 / (4 * n**2))
+    expected = [(p + z**2 / (2 * n) + side * half) / (1 + z**2 / n) for side in (-1, 1)]
+    measured = stats.rate([True] * 81 + [False] * 182)
+    assert [measured.low, measured.high] == pytest.approx(expected)
+
+
+def test_the_exact_test_counts_only_discordant_pairs():
+    first, second = [1] * 9 + [0] + [1] * 20, [0] * 9 + [1] + [1] * 20
+    difference = stats.paired_difference(first, second, ["task"] * 30)
+    assert difference.p_value == pytest.approx(2 * (1 + 10) / 2**10)
+    assert (difference.value, difference.sign) == (8 / 30, 1)
+    assert stats.paired_difference(second, first, ["task"] * 30).sign == -1
+
+
+@pytest.mark.parametrize("n", range(6))
+def test_a_tiny_sample_is_inconclusive_however_one_sided(n):
+    assert stats.paired_difference([True] * n, [False] * n, ["task"] * n).sign == 0
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans(), st.sampled_from("abcd")), min_size=1))
+def test_an_interval_holds_its_estimate_has_width_and_ignores_order(pairs):
+    difference = stats.paired_difference(*zip(*pairs, strict=True))
+    assert -1 <= difference.low <= difference.value <= difference.high <= 1
+    assert difference.high - difference.low > 1 / len(pairs)
+    assert difference == stats.paired_difference(*zip(*reversed(pairs), strict=True))

@@ -1,0 +1,92 @@
+"""A world so small that a study can run hundreds of times, and whose answers we know.
+
+A cart drives along a bridge. Off its edge, the cart is stuck for good. The policy steers to the
+middle, but a patch pulls it aside by how far the patch's brightness is from mid-grey.
+"""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+from afterglare.policies.protocol import PolicySpec
+from afterglare.sim.state import Goal, Observation
+
+EDGE = 1.0
+SPEED = 0.02
+
+
+@dataclass(frozen=True)
+class Position:
+    along: float
+    aside: float
+    step: int
+
+
+class Bridge:
+    task = SimpleNamespace(id="bridge", step_limit=96)
+    goal = Goal("cross the bridge", (), ())
+
+    def __init__(self):
+        self.steps_simulated = 0
+        self.layouts = SimpleNamespace(
+            benchmark=lambda index: 0.001 * index, sampled=lambda rng, _: rng.uniform(0, 0.05)
+        )
+        self.truth = SimpleNamespace(
+            hand_pose=lambda: (np.array([self.at.along, self.at.aside, 0]), None),
+            touches=lambda _: (False, False),
+            lost_objects=list,
+        )
+
+    @property
+    def step_count(self):
+        return self.at.step
+
+    def reset(self, layout, goal):
+        self.at = Position(0.0, layout, 0)
+
+    def step(self, action):
+        self.steps_simulated += 1
+        along, aside = self.at.along, self.at.aside
+        if abs(aside) < EDGE:
+            along, aside = along + SPEED * action[0], aside + 0.1 * action[1]
+        self.at = Position(float(along), float(aside), self.at.step + 1)
+        return bool(along > 1.2)
+
+    def observe(self, view):
+        images = {"agentview": np.zeros((view.size, view.size, 3), np.uint8)}
+        return Observation(images, np.array([self.at.aside]), self.goal.instruction)
+
+    def snapshot(self):
+        return self.at
+
+    def restore(self, snapshot):
+        self.at = snapshot
+
+
+class Driver:
+    spec = PolicySpec("driver", cameras=("agentview",), image_size=8, tasks="libero_object")
+
+    def __init__(self, pull=1.0, sampling=0.0, unseeded=False):
+        self.pull, self.sampling, self.unseeded = pull, sampling, unseeded
+
+    def act(self, observations, seeds):
+        (seen,), (seed,) = observations, seeds
+        image = seen.images["agentview"]
+        covered = image[image.any(axis=2)]
+        brightness = covered.mean() / 255 - 0.5 if covered.size else 0
+        noise = np.random.default_rng(None if self.unseeded else seed).normal(0, self.sampling)
+        steer = -0.1 * seen.proprio[0] + self.pull * brightness + noise
+        return np.tile([1, steer, 0, 0, 0, 0, -1], (1, 8, 1))
+
+
+def jumpy():
+    return Driver(pull=8.0)
+
+
+def sampling():
+    return Driver(sampling=0.02)
+
+
+def unseeded():
+    return Driver(sampling=0.02, unseeded=True)
