@@ -6,6 +6,7 @@ python3 run.py test    lint, type check and tests; further arguments go to pytes
 
 import ctypes.util
 import hashlib
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -21,7 +22,7 @@ TORCH = "torch==2.13.0"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
 # GL and GLib are for OpenCV, which robosuite imports.
-SYSTEM_PACKAGES = {
+GL_PACKAGES = {
     "apt-get": ["libegl1", "libegl-mesa0", "libgl1", "libgl1-mesa-dri", "libglib2.0-0"],
     "dnf": ["mesa-libEGL", "mesa-libGL", "mesa-dri-drivers", "glib2"],
 }
@@ -40,18 +41,22 @@ def has_headless_gl() -> bool:
     return bool(has_driver) and all(find(name) for name in ("EGL", "GL", "glib-2.0"))
 
 
-def install_headless_gl() -> None:
-    if sys.platform != "linux" or has_headless_gl():
+def install_system_packages() -> None:
+    if sys.platform != "linux":
         return
-    manager = next((name for name in SYSTEM_PACKAGES if shutil.which(name)), None)
+    manager = next((name for name in GL_PACKAGES if shutil.which(name)), None)
+    packages = [] if has_headless_gl() else GL_PACKAGES[manager or "apt-get"]
+    if importlib.util.find_spec("ensurepip") is None:  # Debian ships it apart from Python.
+        packages = [*packages, f"python3.{sys.version_info.minor}-venv"]
+    if not packages:
+        return
     sudo = [] if os.geteuid() == 0 else ["sudo"]
     if manager is None or (sudo and not shutil.which("sudo")):
-        packages = " ".join(SYSTEM_PACKAGES[manager or "apt-get"])
-        sys.exit(f"run.py: headless OpenGL is missing. Install these or their equals: {packages}")
-    print("Installing headless OpenGL", file=sys.stderr)
+        sys.exit(f"run.py: install these system packages or their equals: {' '.join(packages)}")
+    print(f"Installing {' '.join(packages)}", file=sys.stderr)
     if manager == "apt-get":
         call(*sudo, manager, "update", "-qq")
-    call(*sudo, manager, "install", "-y", "-q", *SYSTEM_PACKAGES[manager])
+    call(*sudo, manager, "install", "-y", "-q", *packages)
 
 
 def has_nvidia_gpu() -> bool:
@@ -66,10 +71,7 @@ def install_packages() -> None:
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing Python packages into {ENVIRONMENT}", file=sys.stderr)
-    try:
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
-    except (subprocess.CalledProcessError, SystemExit):
-        sys.exit("run.py: this Python cannot make environments. Install python3-venv.")
+    venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
     install = (PYTHON, "-m", "pip", "install", "--quiet", "--no-compile")
     call(*install, "--no-deps", "--require-hashes", "-r", str(LOCK))
     if sys.platform == "linux" and not has_nvidia_gpu():
@@ -84,7 +86,7 @@ def install_packages() -> None:
 def main(arguments: list[str]) -> None:
     if not (3, 11) <= sys.version_info[:2] <= (3, 13):
         sys.exit("run.py: the lock file is for Python 3.11 to 3.13. Run this with one of those.")
-    install_headless_gl()
+    install_system_packages()
     install_packages()
     tools = ENVIRONMENT / "bin"
     if arguments[:1] != ["test"]:

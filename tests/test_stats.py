@@ -41,13 +41,17 @@ def few_resamples(monkeypatch):
 @pytest.mark.parametrize("per_task", [3, 10])
 @pytest.mark.parametrize("world", WORLDS)
 def test_intervals_cover_about_95_percent(world, per_task):
-    assert 0.93 <= coverage(WORLDS[world], per_task) <= 0.98
+    covered = coverage(WORLDS[world], per_task)
+    print(f"{world}, {per_task} a task: {covered:.1%}")
+    assert 0.93 <= covered <= 0.98
 
 
 @pytest.mark.usefixtures("few_resamples")
 @pytest.mark.parametrize("per_task", [1, 3, 10])
 def test_rare_failures_do_not_shrink_the_interval(per_task):
-    assert coverage((np.ones(TASKS), np.full(TASKS, 0.93)), per_task) >= 0.93
+    covered = coverage((np.ones(TASKS), np.full(TASKS, 0.93)), per_task)
+    print(f"rare failures, {per_task} a task: {covered:.1%}")
+    assert covered >= 0.93
 
 
 def test_the_plain_stratified_bootstrap_would_fail_the_same_test():
@@ -57,6 +61,7 @@ def test_the_plain_stratified_bootstrap_would_fail_the_same_test():
         resampled = np.take_along_axis(differences, rng.integers(3, size=(1000, TASKS, 3)), axis=2)
         low, high = np.quantile(resampled.mean(axis=(1, 2)), [0.025, 0.975])
         hits.append(low <= 0 <= high)
+    print(f"plain bootstrap, no effect, 3 a task: {np.mean(hits):.1%}")
     assert np.mean(hits) < 0.93
 
 

@@ -52,8 +52,13 @@ class Workers:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self.close()
+        if isinstance(error, loky.BrokenProcessPool):
+            raise SetupError(
+                "A worker process died, perhaps for lack of memory. Finished episodes are saved: "
+                "run the same command again, with fewer --workers if it recurs."
+            ) from error
 
     def close(self) -> None:
         self._pool.shutdown(kill_workers=True)
@@ -74,24 +79,14 @@ class Workers:
                     break
                 ended, running = wait(running, return_when=FIRST_COMPLETED)
                 for future in ended:
-                    records, arrays = _result(future)
+                    records, arrays = future.result()
                     folder.save(records, arrays)
                     errors += arrays is None
                     finished += arrays is not None
                     advance()
 
     def call(self, job: Job[Result], episode: Episode) -> Result:
-        return _result(self._pool.submit(_run, job, episode))
-
-
-def _result(future: "Future[Result]") -> Result:
-    try:
-        return future.result()
-    except loky.BrokenProcessPool:
-        raise SetupError(
-            "A worker process died, perhaps for lack of memory. Finished episodes are saved: "
-            "run the same command again, with fewer --workers if it recurs."
-        ) from None
+        return self._pool.submit(_run, job, episode).result()
 
 
 def _start_worker(driver: int) -> None:

@@ -187,7 +187,8 @@ def _finding(row: Recovery) -> Finding:
         lead = "The damage outlasts the patch, beyond all three controls"
         return Finding(verdict="beyond controls", sentence=f"{lead}: {figures}")
     if row.excess["G"].sign > 0:
-        lead = "The damage outlasts the patch, but not clearly beyond every control"
+        # G alone claims little: episodes count only if clean succeeds, so any nudge raises it.
+        lead = "Recovery falls after the patch, but not clearly more than after every control"
         return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
     lead = "Inconclusive on whether the damage outlasts the patch"
     return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
