@@ -34,7 +34,9 @@ def samples():
 @pytest.fixture(scope="session")
 def afterglare_command():
     """The installed command and the environment in which it finds the tests' policies."""
-    return str(Path(sys.executable).with_name("afterglare")), os.environ | {"PYTHONPATH": str(TESTS)}
+    return str(Path(sys.executable).with_name("afterglare")), os.environ | {
+        "PYTHONPATH": str(TESTS)
+    }
 
 
 @pytest.fixture

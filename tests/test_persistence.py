@@ -96,7 +96,11 @@ def test_a_patch_that_changes_nothing_gives_no_onset_and_no_discordant_pair(tmp_
     assert summary.headline.left_out == {"no onset": 2}
     assert summary.finding.verdict == "inconclusive"
     twins = next(row for row in summary.continuous.comparisons if row.second == "adversarial")
-    assert (twins.first, twins.difference.only_first, twins.difference.only_second) == ("clean", 0, 0)
+    assert (twins.first, twins.difference.only_first, twins.difference.only_second) == (
+        "clean",
+        0,
+        0,
+    )
     for arrays in map(run.arrays, gather(run).finished):
         assert np.array_equal(arrays["clean/actions"], arrays["adversarial/actions"])
 
@@ -110,8 +114,9 @@ def test_sampling_noise_is_not_mistaken_for_a_deviation(tmp_path):
 def test_more_random_content_has_an_excess_centred_on_zero(tmp_path):
     options = {"onset": 1, "durations": (3,), "episodes": 1}
     excesses = [
-        study(tmp_path / str(seed), MoreNoise(WHITE), "toy:jumpy", seed=seed, **options)[1]
-        .headline.excess["E_occ"]
+        study(tmp_path / str(seed), MoreNoise(WHITE), "toy:jumpy", seed=seed, **options)[
+            1
+        ].headline.excess["E_occ"]
         for seed in range(40)
     ]
     values = np.array([excess.value for excess in excesses])
@@ -143,7 +148,9 @@ def test_the_controls_add_errors_of_magnitude_rho_at_each_boundary(monkeypatch, 
 
 
 def test_queued_actions_are_part_of_a_checkpoint():
-    rollout = Plan.resolve("toy:sampling", replan_steps=5).rollout(Bridge(), Episode("bridge", 0, 0))
+    rollout = Plan.resolve("toy:sampling", replan_steps=5).rollout(
+        Bridge(), Episode("bridge", 0, 0)
+    )
     source = rollout.run(rollout.start())
     checkpoint = source.checkpoints[1]
     assert np.array_equal(rollout.run(checkpoint).actions, source.actions[8:])

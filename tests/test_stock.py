@@ -84,7 +84,8 @@ def test_150_steps_follow_stock(simulator, stock, task, episode):
     compared = len(qpos)
     if np.abs(qpos - theirs["qpos"]).max() >= 1e-5:
         nudged = stock(task, episode, actions, nudge=1e-9)
-        chaotic = np.abs(nudged["qpos"] - theirs["qpos"]).max(axis=1) >= 1e-5
+        # In free motion the nudge grows less than tenfold; a contact can multiply it at once.
+        chaotic = np.abs(nudged["qpos"] - theirs["qpos"]).max(axis=1) >= 100 * 1e-9
         compared = chaotic.argmax() if chaotic.any() else compared
     error = np.abs(qpos - theirs["qpos"])[:compared].max()
     print(f"{task}: {compared - 1} steps within {error:.1e}")
@@ -97,7 +98,8 @@ def test_150_steps_follow_stock(simulator, stock, task, episode):
 
 
 @pytest.mark.parametrize(
-    "task", [health.PICTURE_TASK, health.SETTLING_TASK, "libero_goal:3", "libero_10:0", "libero_90:75"]
+    "task",
+    [health.PICTURE_TASK, health.SETTLING_TASK, "libero_goal:3", "libero_10:0", "libero_90:75"],
 )
 def test_exact_frames_are_those_of_the_training_mujoco(stock, training_mujoco, task):
     from afterglare.sim.simulator import Simulator
@@ -115,7 +117,9 @@ def test_exact_frames_are_those_of_the_training_mujoco(stock, training_mujoco, t
     for camera in ("agentview", "wrist"):
         upright = theirs[camera][:, ::-1].astype(int)
         error = np.abs(np.array([images[camera] for images in ours]) - upright)
-        print(f"{task} {camera}: largest {error.max()}, mean {error.mean():.4f}, {(error > 2).sum()}")
+        print(
+            f"{task} {camera}: largest {error.max()}, mean {error.mean():.4f}, {(error > 2).sum()}"
+        )
         assert error.max() <= 2
 
     if task == health.PICTURE_TASK:

@@ -48,7 +48,9 @@ def test_the_encoder_equals_transformers_resnet_on_the_same_weights():
         for block in range(2):
             theirs, timm = f"encoder.stages.{stage}.layers.{block}", f"layer{stage + 1}.{block}"
             units[f"{theirs}.shortcut"] = (f"{timm}.downsample.0", f"{timm}.downsample.1")
-            units |= {f"{theirs}.layer.{i - 1}": (f"{timm}.conv{i}", f"{timm}.bn{i}") for i in (1, 2)}
+            units |= {
+                f"{theirs}.layer.{i - 1}": (f"{timm}.conv{i}", f"{timm}.bn{i}") for i in (1, 2)
+            }
     weights = load_file(encoder_file())
     for name, tensor in reference.state_dict().items():
         unit, kind, part = name.rsplit(".", 2)
@@ -70,7 +72,9 @@ def test_the_shipped_files_are_small_and_belong_together(policy):
 def test_attacks_differentiate_the_very_function_that_is_evaluated(policy, frames):
     images = {camera: stack[5] for camera, stack in frames.images.items()}
     acted = policy.act([Observation(images, frames.proprio[5], frames.instructions[5])], [0])
-    tensors = {camera: image_tensor(image[None]).requires_grad_() for camera, image in images.items()}
+    tensors = {
+        camera: image_tensor(image[None]).requires_grad_() for camera, image in images.items()
+    }
     proprio = torch.tensor(frames.proprio[5:6]).float()
     predicted = policy.predict(tensors, proprio, frames.instructions[5:6], [0])
     assert np.allclose(acted, predicted.detach(), atol=1e-5)

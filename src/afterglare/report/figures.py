@@ -45,10 +45,12 @@ def persistence_figures(summary: PersistenceSummary) -> dict[str, bytes]:
     for axes in (recovery, excess):
         axes.set_xticks(durations, [duration_label(k) for k in durations])
         axes.set_xlabel("Boundary of removal")
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(
+            frameon=False, fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2)
+        )
 
     title = f"E_fix at {duration_label(summary.headline.duration)} by task (points)"
-    tasks = _axes(title, height=max(3.2, 0.2 * len(summary.per_task)))
+    tasks = _axes(title, height=max(3.6, 0.2 * len(summary.per_task)))
     values, errors = _in_points([each["E_fix"] for each in summary.per_task.values()])
     colour = _STYLES["fixed_direction"][0]
     tasks.barh(list(summary.per_task), values, xerr=errors, color=colour, ecolor="#999999")
@@ -58,7 +60,7 @@ def persistence_figures(summary: PersistenceSummary) -> dict[str, bytes]:
     return {axes.get_title(loc="left"): _svg(axes) for axes in (recovery, excess, tasks)}
 
 
-def _axes(title: str, height: float = 3.2) -> Axes:
+def _axes(title: str, height: float = 3.6) -> Axes:
     axes = Figure(figsize=(3.8, height), layout="constrained").add_subplot()
     axes.set_title(title, loc="left", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)

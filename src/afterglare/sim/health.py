@@ -15,8 +15,8 @@ SETTLING_TASK = "libero_spatial:5"
 
 # Measured on stock LIBERO with MuJoCo 3.3.2, at the first boundary of initial state 0.
 # tests/test_stock.py holds them to it.
-STOCK_MEAN_COLOUR = (0.0, 0.0, 0.0)
-STOCK_BOWL_POSITION = (0.0, 0.0, 0.0)
+STOCK_MEAN_COLOUR = (144.93, 138.69, 132.47)
+STOCK_BOWL_POSITION = (-0.21142, 0.20216, 0.93440)
 
 _GREY_LEVELS_ALLOWED = 3
 _METRES_ALLOWED = 0.001

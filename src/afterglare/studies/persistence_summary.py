@@ -36,6 +36,12 @@ from afterglare.studies.summary import (
 # Gamma_c(k) = SR_c(k) - SR_adv(k), by the control c.
 EXCESSES = {"E_fix": FIXED_DIRECTION, "E_dev": DEVIATION_MATCHED, "E_occ": RANDOM, "G": CLEAN}
 
+_EXPLANATIONS = {
+    "E_occ": "a random patch",
+    "E_dev": "random errors of equal size",
+    "E_fix": "equal errors in one direction",
+}
+
 
 class Recovery(BaseModel):
     """A row of the paper's Table I: the attack removed at boundary t* + `duration`."""
@@ -176,22 +182,27 @@ def _finding(row: Recovery) -> Finding:
         reasons = "; ".join(f"{why}: {count}" for why, count in row.left_out.items())
         sentence = f"Inconclusive: no episode could be compared ({reasons})."
         return Finding(verdict="inconclusive", sentence=sentence)
-    controls = [row.excess[name] for name in ("E_fix", "E_dev", "E_occ")]
-    least = min(controls, key=lambda excess: excess.value or 0)
+    beyond = [name for name in _EXPLANATIONS if row.excess[name].sign > 0]
+    within = [name for name in _EXPLANATIONS if name not in beyond]
+    nearest = min(_EXPLANATIONS, key=lambda name: row.excess[name].value or 0)
     figures = (
         f"removed {row.seconds:g} s after its onset, it leaves {percent(row.rates[ADVERSARIAL])} "
-        f"of {row.n} episodes recoverable, and its excess over the nearest matched control is "
-        f"{in_words(least)}."
+        f"of {row.n} episodes recoverable, against {percent(row.rates[EXCESSES[nearest]])} after "
+        f"{_EXPLANATIONS[nearest]}, the worst control ({in_words(row.excess[nearest])})."
     )
-    if all(excess.sign > 0 for excess in row.excess.values()):
+    if row.excess["G"].sign <= 0:
+        lead = "Inconclusive on whether the damage outlasts the patch"
+        return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
+    if not within:
         lead = "The damage outlasts the patch, beyond all three controls"
         return Finding(verdict="beyond controls", sentence=f"{lead}: {figures}")
-    if row.excess["G"].sign > 0:
-        # G alone claims little: episodes count only if clean succeeds, so any nudge raises it.
-        lead = "Recovery falls after the patch, but not clearly more than after every control"
-        return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
-    lead = "Inconclusive on whether the damage outlasts the patch"
-    return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
+    # G alone claims little: episodes count only if clean succeeds, so any nudge raises it.
+    lead = "Recovery falls after the patch, but not clearly more than after any control"
+    if beyond:
+        worse, alike = (" or ".join(map(_EXPLANATIONS.__getitem__, n)) for n in (beyond, within))
+        lead = f"The damage outlasts the patch more than that of {worse}, but not clearly more "
+        lead += f"than that of {alike}"
+    return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
 
 
 def _example(matched: list[Branches], k: int, boundary_steps: int) -> Example | None:
@@ -208,7 +219,7 @@ def _example(matched: list[Branches], k: int, boundary_steps: int) -> Example | 
     return Example(
         episode=branches[CLEAN].episode,
         branches=names,
-        chosen_as=f"the first of {len(telling)} in which only the adversarial branch fails"
+        chosen_as=f"the first where only the adversarial branch fails (one of {len(telling)})"
         if telling
         else "the first matched episode",
         onset_step=removal - k * boundary_steps,

@@ -25,9 +25,13 @@ function pause() {
 function play() {
   if (slider.value === slider.max) slider.value = 0;
   button.textContent = "Pause";
+  let [step, then] = [slider.valueAsNumber, performance.now()];
   timer = setInterval(() => {
     if (videos.some((video) => video.seeking)) return;
-    slider.stepUp();
+    if (Math.abs(slider.valueAsNumber - step) > 1) step = slider.valueAsNumber; // It was dragged.
+    const now = performance.now();
+    [step, then] = [step + ((now - then) / 1000) * hz, now];
+    slider.value = step;
     show();
     if (slider.value === slider.max) pause();
   }, 1000 / hz);
