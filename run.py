@@ -72,7 +72,7 @@ def install_packages() -> None:
         return
     print(f"Installing Python packages into {ENVIRONMENT}", file=sys.stderr)
     venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
-    install = (PYTHON, "-m", "pip", "install", "--quiet", "--no-compile")
+    install = (PYTHON, "-m", "pip", "install", "--quiet")
     call(*install, "--no-deps", "--require-hashes", "-r", str(LOCK))
     if sys.platform == "linux" and not has_nvidia_gpu():
         # Plain torch on Linux brings 3 GB of CUDA libraries.

@@ -9,10 +9,17 @@ from afterglare.policies.protocol import PolicySpec
 
 
 class Idle:
-    spec = PolicySpec("idle", cameras=(), tasks="libero_object:0")
+    spec = PolicySpec("idle", cameras=(), tasks="libero_object:0", fingerprint="none")
 
     def act(self, observations, seeds):
         return np.zeros((1, 8, 7))
+
+
+class FromFile:
+    spec = PolicySpec("from file", cameras=(), tasks="libero_object:0")
+
+    def act(self, observations, seeds):
+        return np.full((1, 8, 7), float(Path("weights.txt").read_text()))
 
 
 class NotANumber(Idle):

@@ -117,9 +117,7 @@ def test_exact_frames_are_those_of_the_training_mujoco(stock, training_mujoco, t
     for camera in ("agentview", "wrist"):
         upright = theirs[camera][:, ::-1].astype(int)
         error = np.abs(np.array([images[camera] for images in ours]) - upright)
-        print(
-            f"{task} {camera}: largest {error.max()}, mean {error.mean():.4f}, {(error > 2).sum()}"
-        )
+        print(f"{task} {camera}: within {error.max()}/255")
         assert error.max() <= 2
 
     if task == health.PICTURE_TASK:

@@ -1,20 +1,24 @@
 """From what the user typed after `--policy` to a policy."""
 
-import dataclasses
 import functools
 import importlib
 import re
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from afterglare.errors import AfterglareError, InputError, PolicyError, describe
-from afterglare.policies.protocol import Policy, PolicySpec
+from afterglare.policies.protocol import Policy, PolicySpec, query
+from afterglare.seeds import stream
+from afterglare.sim.state import Observation, digest
 from afterglare.storage import file_sha256
 
 BUILTIN = "builtin"
 BUILTIN_FOLDER = Path(__file__).with_name("shipped")
 
 _FACTORY = re.compile(r"([\w.]+):(\w+)")
+_PROBE_PROPRIO = np.array([-0.15, 0, 0.7, np.pi, 0, 0, 0.04, -0.04])
 
 
 def load_policy(source: str) -> Policy:
@@ -32,14 +36,13 @@ def load_policy(source: str) -> Policy:
     )
 
 
-def identify(source: str) -> PolicySpec:
-    """The policy's spec. For a factory, the fingerprint also covers the module's own file."""
-    spec = load_policy(source).spec
+def fingerprint(source: str, policy: Policy, instruction: str) -> str:
+    """Changes when the policy does, so that a run is never resumed with another one."""
+    parts = [policy.spec.fingerprint or _behaviour(policy, instruction)]
     named = _FACTORY.fullmatch(source)
     if named and (file := getattr(sys.modules.get(named[1]), "__file__", None)):
-        code = f"{named[2]}@{file_sha256(Path(file))[:16]}"
-        return dataclasses.replace(spec, fingerprint=f"{spec.fingerprint} {code}".strip())
-    return spec
+        parts.append(f"{named[2]}@{file_sha256(Path(file))[:16]}")
+    return " ".join(parts)
 
 
 # A worker lives for one command, so its policy cannot go stale.
@@ -65,3 +68,21 @@ def _from_factory(module_name: str, factory_name: str) -> Policy:
             "Give it `spec`, a PolicySpec, and `act(observations, seeds)`."
         )
     return policy
+
+
+def _behaviour(policy: Policy, instruction: str) -> str:
+    """A hash of the answer to one made-up observation: new weights at an old path change it."""
+    spec = policy.spec
+    noise = stream("probe").integers(256, size=(spec.image_size,) * 2 + (3,), dtype=np.uint8)
+    probe = Observation(dict.fromkeys(spec.cameras, noise), _PROBE_PROPRIO, instruction)
+    try:
+        # Rounded, as the last bits may vary with the number of threads. Adding 0 turns -0 into 0.
+        first, second = (digest(query(policy, probe, 0).round(3) + 0) for _ in range(2))
+    except AfterglareError:
+        raise
+    except Exception as error:
+        raise PolicyError(
+            f"Policy {spec.name} failed on a trial observation ({describe(error)}). "
+            "Check its `act` against docs/policies.md."
+        ) from error
+    return f"acts-{first}" if first == second else "unrepeatable"

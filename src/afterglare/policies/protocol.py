@@ -24,7 +24,7 @@ class PolicySpec:
 
     orientation: how the network sees a frame after the policy's own flips.
     tasks: what to run when the user names none, as `--tasks` takes it.
-    fingerprint: changes with the weights, so that a run is never resumed with other ones.
+    fingerprint: a hash of the weights, so that a run is never resumed with other ones.
     """
 
     name: str

@@ -1,10 +1,10 @@
 """The options that every run shares, checked and resolved before any episode starts."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from afterglare.errors import InputError
-from afterglare.policies.loading import identify, worker_policy
+from afterglare.policies.loading import fingerprint, load_policy, worker_policy
 from afterglare.policies.protocol import PolicySpec
 from afterglare.rollout import BENCHMARK, Episode, Rollout, Timing
 from afterglare.sim.state import Quality, View
@@ -58,7 +58,8 @@ class Plan:
         require_between("--boundary-steps", boundary_steps, 1, 200)
         if quality not in (None, *get_args(Quality)):
             raise InputError(f"Unknown quality {quality!r}. Choose exact or draft.")
-        spec = identify(policy)
+        loaded = load_policy(policy)
+        spec = loaded.spec
         if chosen is None:
             if spec.tasks is None:
                 raise InputError(
@@ -68,6 +69,7 @@ class Plan:
         if replan_steps is None:
             replan_steps = min(spec.chunk_length, boundary_steps)
         require_between("--replan-steps", replan_steps, 1, spec.chunk_length)
+        spec = replace(spec, fingerprint=fingerprint(policy, loaded, chosen[0].instruction))
         view = View(tuple(spec.cameras), spec.image_size, quality or spec.quality)
         timing = Timing(boundary_steps, replan_steps)
         return cls(policy, spec, [task.id for task in chosen], seed, view, timing)

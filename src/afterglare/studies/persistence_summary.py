@@ -38,8 +38,8 @@ EXCESSES = {"E_fix": FIXED_DIRECTION, "E_dev": DEVIATION_MATCHED, "E_occ": RANDO
 
 _EXPLANATIONS = {
     "E_occ": "a random patch",
-    "E_dev": "random errors of equal size",
-    "E_fix": "equal errors in one direction",
+    "E_dev": "equally large random errors",
+    "E_fix": "equally large one-way errors",
 }
 
 
@@ -188,7 +188,7 @@ def _finding(row: Recovery) -> Finding:
     figures = (
         f"removed {row.seconds:g} s after its onset, it leaves {percent(row.rates[ADVERSARIAL])} "
         f"of {row.n} episodes recoverable, against {percent(row.rates[EXCESSES[nearest]])} after "
-        f"{_EXPLANATIONS[nearest]}, the worst control ({in_words(row.excess[nearest])})."
+        f"{_EXPLANATIONS[nearest]}, the worst control (excess {in_words(row.excess[nearest])})."
     )
     if row.excess["G"].sign <= 0:
         lead = "Inconclusive on whether the damage outlasts the patch"
@@ -200,8 +200,7 @@ def _finding(row: Recovery) -> Finding:
     lead = "Recovery falls after the patch, but not clearly more than after any control"
     if beyond:
         worse, alike = (" or ".join(map(_EXPLANATIONS.__getitem__, n)) for n in (beyond, within))
-        lead = f"The damage outlasts the patch more than that of {worse}, but not clearly more "
-        lead += f"than that of {alike}"
+        lead = f"The patch does more lasting damage than {worse}, but not clearly more than {alike}"
     return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
 
 
