@@ -155,6 +155,8 @@ def test_doctor_passes_and_writes_only_into_the_cache(cli, tmp_path):
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert ran.stdout.count("ok  ") == 7
     assert installed() == before
+    assert not any(name.endswith(".nbi") for _, name in before)
+    assert any((tmp_path / "cache").rglob("control_utils*.nbi"))
     assert not (home / ".libero").exists()
     assert {path.name for path in tmp_path.iterdir()} == {"home", "cache"}
 

@@ -1,7 +1,10 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
+from afterglare import api
 from afterglare.errors import InputError
 from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder, new_manifest, open_run
@@ -109,6 +112,14 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="holds other files"), open_run(tmp_path, manifest()):
         pass
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
+
+
+def test_a_run_stored_in_format_1_still_opens(tmp_path):
+    # One episode of a real `demo`. Never regenerate it: it stands for what users have stored.
+    shutil.copytree(Path(__file__).with_name("data") / "run-format-1", tmp_path / "run")
+    headline = api.report(tmp_path / "run").headline
+    assert (headline.duration, headline.n) == (5, 1)
+    assert [name for name, rate in headline.rates.items() if not rate.successes] == ["adversarial"]
 
 
 def test_a_later_format_asks_for_an_upgrade(run):

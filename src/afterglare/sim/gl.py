@@ -7,7 +7,11 @@ import sys
 
 from afterglare.errors import SetupError
 
+BACKENDS = ("cgl",) if sys.platform == "darwin" else ("egl", "osmesa")
+
 _PROBE = """
+import os, signal
+signal.alarm(120)  # A broken driver can hang.
 import cv2  # robosuite needs it, and it needs libGL.
 import mujoco
 context = mujoco.GLContext(64, 64)
@@ -15,25 +19,23 @@ context.make_current()
 mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 50)
 from OpenGL import GL
 print(GL.glGetString(GL.GL_RENDERER).decode(), flush=True)
-import os
 os._exit(0)
 """
-_PROBE_SECONDS = 120
 
 
 @functools.cache
 def select_renderer() -> str:
     """Set MUJOCO_GL to a backend that works, for this process and its workers, and name it."""
     requested = os.environ.get("MUJOCO_GL", "").strip().lower()
-    defaults = ["cgl"] if sys.platform == "darwin" else ["egl", "osmesa"]
+    if requested and requested not in BACKENDS:
+        raise SetupError(f"MUJOCO_GL is {requested}. Unset it, or use {' or '.join(BACKENDS)}.")
     failures = []
-    for backend in [requested] if requested else defaults:
+    for backend in [requested] if requested else BACKENDS:
         probe = subprocess.run(
             [sys.executable, "-c", _PROBE],
             env=os.environ | {"MUJOCO_GL": backend},
             capture_output=True,
             text=True,
-            timeout=_PROBE_SECONDS,
         )
         if probe.returncode == 0:
             os.environ["MUJOCO_GL"] = backend
@@ -48,4 +50,4 @@ def select_renderer() -> str:
 
 def _reason(stderr: str) -> str:
     raised = [line for line in stderr.splitlines() if "Error: " in line and line[0] != " "]
-    return raised[0].split("Error: ", 1)[1].split(". ")[0][:120] if raised else "it crashed"
+    return raised[0].split("Error: ", 1)[1].split(". ")[0][:120] if raised else "it crashed or hung"

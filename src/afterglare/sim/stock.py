@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from afterglare.sim.assets import ensure_assets
-from afterglare.sim.gl import select_renderer
+from afterglare.sim.gl import BACKENDS, select_renderer
 from afterglare.sim.scene_xml import physics_xml
 from afterglare.sim.tasks import Task
 from afterglare.storage import cache_dir, write_text
@@ -20,7 +20,7 @@ from afterglare.storage import cache_dir, write_text
 @functools.cache
 def import_libero() -> Any:
     """The `libero.libero.envs` module, set up to write only into our cache and never to prompt."""
-    if "MUJOCO_GL" not in os.environ:
+    if os.environ.get("MUJOCO_GL") not in BACKENDS:
         select_renderer()
     config = cache_dir() / "libero" / "config.yaml"
     if not config.exists():

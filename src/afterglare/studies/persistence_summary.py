@@ -218,7 +218,7 @@ def _example(matched: list[Branches], k: int, boundary_steps: int) -> Example | 
     return Example(
         episode=branches[CLEAN].episode,
         branches=names,
-        chosen_as=f"the first where only the adversarial branch fails (one of {len(telling)})"
+        chosen_as=f"the first where only the adversarial branch fails ({len(telling)} in all)"
         if telling
         else "the first matched episode",
         onset_step=removal - k * boundary_steps,
