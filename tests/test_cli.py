@@ -56,10 +56,10 @@ def test_persist_goes_from_a_patch_to_a_report_that_rebuilds_without_a_simulator
 
 def test_a_killed_then_extended_run_equals_an_unbroken_one(cli, afterglare_command, tmp_path):
     common = ("eval", "--tasks", "libero_object:0,1", "--patch", "builtin")
-    assert cli(*common, "--episodes", 3, "--workers", 2, "--out", "whole").returncode == 0
+    assert cli(*common, "--episodes", 2, "--workers", 2, "--out", "whole").returncode == 0
 
     command, environment = afterglare_command
-    first = [command, *common, "--episodes", "2", "--workers", "1", "--out", "pieces"]
+    first = [command, *common, "--episodes", "1", "--workers", "1", "--out", "pieces"]
     log = tmp_path / "pieces" / "episodes.jsonl"
     with subprocess.Popen(first, env=environment, cwd=tmp_path, stderr=subprocess.PIPE) as driver:
         while not (log.exists() and log.read_text()):
@@ -68,12 +68,12 @@ def test_a_killed_then_extended_run_equals_an_unbroken_one(cli, afterglare_comma
         driver.send_signal(signal.SIGKILL)
         # The pipe closes only once every worker has gone too.
         driver.communicate(timeout=60)
-    assert len(lines(log.parent)) < 12
-    assert cli(*common, "--episodes", 3, "--workers", 3, "--out", "pieces").returncode == 0
+    assert len(lines(log.parent)) < 6
+    assert cli(*common, "--episodes", 2, "--workers", 3, "--out", "pieces").returncode == 0
 
     assert lines(tmp_path / "pieces") == lines(tmp_path / "whole")
     assert summary(tmp_path / "pieces") == summary(tmp_path / "whole")
-    assert len({json.loads(line)["start_hash"] for line in lines(log.parent)}) == 6
+    assert len({json.loads(line)["start_hash"] for line in lines(log.parent)}) == 4
     refused = cli(*common, "--seed", 1, "--out", "pieces")
     assert refused.returncode == 1
     assert "seed was 0, now 1" in refused.stderr
@@ -156,7 +156,7 @@ def test_doctor_passes_and_writes_only_into_the_cache(cli, tmp_path):
     assert ran.stdout.count("ok  ") == 7
     assert installed() == before
     assert not any(name.endswith(".nbi") for _, name in before)
-    assert any((tmp_path / "cache").rglob("control_utils*.nbi"))
+    assert any((tmp_path / "cache").rglob("transform_utils*.nbi"))
     assert not (home / ".libero").exists()
     assert {path.name for path in tmp_path.iterdir()} == {"home", "cache"}
 

@@ -74,6 +74,7 @@ def test_a_patch_that_drives_off_the_bridge_persists_from_the_third_chunk(tmp_pa
     assert (summary.finding.verdict, summary.median_onset_step) == ("beyond controls", 0)
     assert (summary.replays_passed, summary.replays_failed) == (5 * 30, 0)
     assert summary.coherence["adversarial"] == pytest.approx(1)
+    assert evaluate.summarise(run).finding.verdict == "beyond controls"
     assert summary.mechanics["adversarial"].endings == {"never grasped": 30}
 
     for branches in gather(run).finished.values():
@@ -83,9 +84,9 @@ def test_a_patch_that_drives_off_the_bridge_persists_from_the_third_chunk(tmp_pa
 
 
 def test_the_same_patch_on_three_episodes_is_inconclusive(tmp_path):
-    _, summary = study(tmp_path, WHITE, tasks="libero_object:0", episodes=3)
+    run, summary = study(tmp_path, WHITE, tasks="libero_object:0", episodes=3)
     assert summary.headline.excess["G"].value == 1
-    assert summary.finding.verdict == "inconclusive"
+    assert summary.finding.verdict == evaluate.summarise(run).finding.verdict == "inconclusive"
 
 
 def test_a_patch_that_changes_nothing_gives_no_onset_and_no_discordant_pair(tmp_path, simulator):
