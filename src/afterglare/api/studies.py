@@ -14,6 +14,7 @@ from afterglare.runs.plan import BOUNDARY_STEPS, Plan, require_between
 from afterglare.runs.results import gather
 from afterglare.runs.workers import Workers
 from afterglare.sim.state import Quality
+from afterglare.sim.tasks import STEP_LIMITS
 from afterglare.studies import evaluate as evaluation
 from afterglare.studies import persistence_summary
 from afterglare.studies.clips import film_example
@@ -34,7 +35,7 @@ _SUMMARISERS: dict[str, Callable[[RunFolder], Summary]] = {
     "eval": evaluation.summarise,
     "persist": persistence_summary.summarise,
 }
-_LAST_BOUNDARY = 520
+_LAST_BOUNDARY = max(STEP_LIMITS.values())
 
 
 def evaluate(

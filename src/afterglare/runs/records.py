@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel
@@ -10,8 +10,9 @@ from pydantic import BaseModel
 from afterglare.rollout import Episode, Trajectory
 from afterglare.sim.state import digest
 
-Ending = Literal["success", "object lost", "still holding", "let go", "never grasped", "error"]
-FAILURE_ENDINGS = ("never grasped", "let go", "still holding", "object lost")
+Failure = Literal["never grasped", "let go", "still holding", "object lost"]
+Ending = Literal["success", Failure, "error"]
+FAILURE_ENDINGS = get_args(Failure)
 
 
 def branch_name(condition: str, duration: int | None) -> str:
