@@ -24,7 +24,7 @@ class Position:
 
 
 class Bridge:
-    task = SimpleNamespace(id="bridge", step_limit=96)
+    task = SimpleNamespace(id="bridge", step_limit=96, decoy=None)
     goal = Goal("cross the bridge", (), ())
 
     def __init__(self):

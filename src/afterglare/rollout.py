@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
 
 BENCHMARK = "benchmark"
+
+Grasp = Literal["target", "decoy"]
 
 _NO_ACTIONS = np.empty((0, ACTION_SIZE))
 
@@ -54,6 +56,7 @@ class Tally:
     has_grasped: bool = False
     holding: bool = False
     object_lost: bool = False
+    first_grasp: Grasp | None = None
 
 
 @dataclass(frozen=True)
@@ -181,10 +184,15 @@ class Rollout:
         return query(self.policy, observation, seed)[: self.timing.replan_steps]
 
     def _count(self, tally: Tally) -> Tally:
-        holding, colliding = self.sim.truth.touches(self.sim.goal.objects)
+        truth, decoy = self.sim.truth, self.sim.task.decoy
+        holding, colliding = truth.touches(self.sim.goal.objects)
+        grasp: Grasp | None = "target" if holding else None
+        if decoy and colliding and truth.touches((decoy,))[0]:
+            grasp = "decoy"
         return Tally(
             contact_steps=tally.contact_steps + colliding,
             has_grasped=tally.has_grasped or holding,
             holding=holding,
-            object_lost=tally.object_lost or bool(self.sim.truth.lost_objects()),
+            object_lost=tally.object_lost or bool(truth.lost_objects()),
+            first_grasp=tally.first_grasp or grasp,
         )

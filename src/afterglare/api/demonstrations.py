@@ -14,7 +14,7 @@ from afterglare.sim.tasks import select_tasks
 from afterglare.training.demonstrations import (
     DEMONSTRATION,
     DEMONSTRATION_VIEW,
-    EXPERT_SUITE,
+    EXPERT_SUITES,
     demonstrate,
 )
 
@@ -28,16 +28,17 @@ class Collection:
 
 def collect(
     *,
-    tasks: str = EXPERT_SUITE,
-    episodes: int = 120,
+    tasks: str = ",".join(EXPERT_SUITES),
+    episodes: int = 70,
     seed: int = 0,
     workers: int | None = None,
     out: Path | str = "runs/collect",
 ) -> Collection:
     """Record the scripted expert on sampled layouts, `episodes` times a task."""
     chosen = select_tasks(tasks)
-    if any(task.suite != EXPERT_SUITE for task in chosen):
-        raise InputError(f"The scripted expert knows only {EXPERT_SUITE}. Choose tasks from it.")
+    if any(task.suite not in EXPERT_SUITES for task in chosen):
+        known = ", ".join(EXPERT_SUITES)
+        raise InputError(f"The scripted expert knows only {known}. Choose tasks from those.")
     ids = [task.id for task in chosen]
     planned = plan_episodes(ids, episodes, seed, DEMONSTRATION)
     settings = {"tasks": ids, "seed": seed, "view": asdict(DEMONSTRATION_VIEW)}
@@ -55,11 +56,20 @@ def collect(
 def train(
     *,
     data: Path | str = "runs/collect",
-    steps: int = 20_000,
+    augment: str = "none",
+    steps: int = 12_000,
     seed: int = 0,
     out: Path | str = "runs/train",
 ) -> Path:
     """Fit a policy to the successful episodes of `collect`. Returns its folder, for `policy=`."""
+    from afterglare.policies.head import POLICY_FILE
+    from afterglare.training.augmentation import AUGMENTATIONS
+    from afterglare.training.imitation import Imitation, encode_examples, new_head
+    from afterglare.training.loop import CHECKPOINT_FILE, optimise
+
+    if augment not in AUGMENTATIONS:
+        raise InputError(f"Unknown --augment {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
+    jitter = AUGMENTATIONS[augment]
     require_between("--steps", steps, 1, 10_000_000)
     source = RunFolder(Path(data))
     if source.manifest.study != "collect":
@@ -72,17 +82,13 @@ def train(
             f"{len(episodes)} succeeded. Run `afterglare collect` again to finish or extend it."
         )
 
-    from afterglare.policies.head import POLICY_FILE
-    from afterglare.training.imitation import Imitation, encode_examples, new_head
-    from afterglare.training.loop import CHECKPOINT_FILE, optimise
-
     content = digest([source.results[episode][0].model_dump() for episode in episodes])
-    settings = {"data": content, "steps": steps, "seed": seed}
+    settings = {"data": content, "steps": steps, "seed": seed, "jitter": jitter and asdict(jitter)}
     manifest = new_manifest("train", len(episodes), settings, None, data=str(data))
     with open_run(Path(out), manifest) as folder:
         if not (folder.path / POLICY_FILE).exists():
             features = folder.path / "features"
-            examples = encode_examples(source, episodes, features / content)
+            examples = encode_examples(source, episodes, jitter, seed, features / digest(settings))
             head = new_head(source, examples, seed)
             optimise(Imitation(head, examples, steps), steps, seed, folder.path, "Training")
             head.save(folder.path)

@@ -162,8 +162,10 @@ def persist(
 
 @app.command()
 def collect(
-    tasks: Annotated[str, Option(help="libero_object, or some of its tasks.")] = "libero_object",
-    episodes: options.Episodes = 120,
+    tasks: Annotated[
+        str, Option(help="From libero_object and the colour tasks.")
+    ] = "libero_object,colour_invariant,colour_dependent,colour_similar",
+    episodes: options.Episodes = 70,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     out: options.Out = Path("runs/collect"),
@@ -179,14 +181,16 @@ def collect(
 @app.command()
 def train(
     data: Annotated[Path, Option(help="The folder from `collect`.")] = Path("runs/collect"),
-    steps: options.Steps = 20_000,
+    augment: Annotated[str, Option(help=options.AUGMENT_HELP)] = "none",
+    steps: options.Steps = 12_000,
     seed: options.Seed = 0,
     out: options.Out = Path("runs/train"),
 ) -> None:
     """Fit a policy like the built-in one to demonstrations."""
     from afterglare import api
 
-    print(f"Use the policy with --policy {api.train(data=data, steps=steps, seed=seed, out=out)}")
+    folder = api.train(data=data, augment=augment, steps=steps, seed=seed, out=out)
+    print(f"Use the policy with --policy {folder}")
 
 
 @app.command()

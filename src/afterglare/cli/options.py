@@ -26,3 +26,7 @@ ReplanSteps = Annotated[
     Option(help="Actions of a chunk to execute.", show_default="up to the next boundary"),
 ]
 PATCH_HELP = "builtin, a folder or file from `patch`, or a PNG, .npy or .pt."
+AUGMENT_HELP = (
+    "none, naive, chromaguard, or an ablation: "
+    "fix-value, fix-sharpness, fix-contrast, fix-saturation, narrow."
+)

@@ -89,7 +89,9 @@ class Head(nn.Module):
         return self.to_actions(hidden).unflatten(1, (-1, ACTION_SIZE)) * self.action_scale
 
     def save(self, folder: Path) -> None:
-        arrays = {name: tensor.numpy() for name, tensor in self.state_dict().items()}
+        # Weights in half precision, as the file is then half the size and acts the same.
+        weights = {name: weight.detach().half() for name, weight in self.named_parameters()}
+        arrays = {name: tensor.numpy() for name, tensor in (self.state_dict() | weights).items()}
         write_tensors(
             folder / POLICY_FILE, "policy", _POLICY_FORMAT, arrays, self.config.model_dump()
         )

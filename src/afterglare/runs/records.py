@@ -7,10 +7,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 from pydantic import BaseModel
 
-from afterglare.rollout import Episode, Trajectory
+from afterglare.rollout import Episode, Grasp, Trajectory
 from afterglare.sim.state import digest
 
-Failure = Literal["never grasped", "let go", "still holding", "object lost"]
+Failure = Literal["never grasped", "let go", "still holding", "object lost", "wrong colour"]
 Ending = Literal["success", Failure, "error"]
 FAILURE_ENDINGS = get_args(Failure)
 
@@ -37,6 +37,7 @@ class Record(BaseModel):
     start_hash: str | None = None
     contact_steps: int = 0
     object_lost: bool = False
+    first_grasp: Grasp | None = None
     details: dict[str, Any] = {}
     branches: int = 1
 
@@ -78,6 +79,7 @@ class Outcome:
             start_hash=digest(next(iter(trajectory.checkpoints.values())).snapshot),
             contact_steps=tally.contact_steps,
             object_lost=tally.object_lost,
+            first_grasp=tally.first_grasp,
             details=details or {},
         )
         self.records.append(record)
@@ -108,6 +110,8 @@ def _ending(trajectory: Trajectory) -> Ending:
     tally = trajectory.end.tally
     if trajectory.success:
         return "success"
+    if tally.first_grasp == "decoy":
+        return "wrong colour"
     if tally.object_lost:
         return "object lost"
     if tally.holding:

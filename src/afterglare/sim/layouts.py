@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from afterglare.errors import InputError
+from afterglare.seeds import stream
 from afterglare.sim.state import Layout
 from afterglare.sim.stock import global_random_state
-from afterglare.sim.tasks import Task
+from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, Task
 
 # The spread of the arm's joints in the benchmark's states, in radians.
 _ARM_NOISE = 0.02
@@ -22,24 +23,25 @@ class Layouts:
         self.fixture_bodies = [env.obj_body_id[name] for name in env.fixtures_dict]
         self._compiled_fixture_poses = env.compiled_poses[self.fixture_bodies]
         self._joint_samplers = list(env.object_property_initializers)
-        self._states = task.initial_states()
         self._stock_stream = np.random.RandomState(0)
         self._stock_fixture_poses: list[np.ndarray] = []
 
     def benchmark(self, index: int) -> Layout:
         """Episode `index` of a stock script that calls `env.seed(0)` and then resets in turn."""
-        if not 0 <= index < len(self._states):
+        if not 0 <= index < INITIAL_STATES_PER_TASK:
             raise InputError(
                 f"{self._task.id} has no initial state {index}. "
-                f"Choose from 0 to {len(self._states) - 1}."
+                f"Choose from 0 to {INITIAL_STATES_PER_TASK - 1}."
             )
+        if self._task.balls:
+            return self.sampled(stream("initial state", self._task.id, index))
         while len(self._stock_fixture_poses) <= index:
             # Stock adds its joint samplers again on every reset, and each copy draws a number.
             copies = len(self._stock_fixture_poses) + 2
             if self.fixture_bodies:
                 self._place(self._stock_stream, copies)
             self._stock_fixture_poses.append(self.fixture_poses())
-        qpos, qvel = np.split(self._states[index, 1:], [self._model.nq])
+        qpos, qvel = np.split(self._task.initial_states()[index, 1:], [self._model.nq])
         return Layout(qpos, qvel, self._stock_fixture_poses[index])
 
     def sampled(self, rng: np.random.Generator, spread: float = 0.0) -> Layout:
@@ -61,10 +63,10 @@ class Layouts:
         self._model.body_pos[self.fixture_bodies] = poses[:, :3]
         self._model.body_quat[self.fixture_bodies] = poses[:, 3:]
 
-    def _place(self, stream: np.random.RandomState, copies: int) -> None:
+    def _place(self, draws: np.random.RandomState, copies: int) -> None:
         # The samplers read fixtures' sites before they move them, as in a newly compiled model.
         self.set_fixture_poses(self._compiled_fixture_poses)
         self._env.object_property_initializers = self._joint_samplers * copies
         self._env.sim.reset()
-        with global_random_state(stream):
+        with global_random_state(draws):
             self._env._reset_internal()

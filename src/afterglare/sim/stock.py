@@ -43,6 +43,9 @@ def import_libero() -> Any:
 
     import libero.libero.envs
 
+    from afterglare.sim.balls import BALLS
+
+    libero.libero.envs.OBJECTS_DICT.update(BALLS)
     return libero.libero.envs
 
 

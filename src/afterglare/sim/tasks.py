@@ -1,4 +1,4 @@
-"""LIBERO's 130 tasks and their initial states, read without importing LIBERO or torch."""
+"""LIBERO's 130 tasks and our six colour tasks, read without importing LIBERO or torch."""
 
 import functools
 import importlib.metadata
@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from afterglare.errors import InputError, SetupError
+from afterglare.sim.colour_tasks import COLOUR_SUITES, BallScene
+from afterglare.storage import cache_dir, write_text
 
 # The limits of OpenVLA's evaluation script. Settling steps do not count towards them.
 STEP_LIMITS = {
@@ -21,7 +23,7 @@ STEP_LIMITS = {
     "libero_goal": 300,
     "libero_10": 520,
     "libero_90": 400,
-}
+} | dict.fromkeys(COLOUR_SUITES, 200)
 INITIAL_STATES_PER_TASK = 50
 
 
@@ -30,6 +32,7 @@ class Task:
     suite: str
     index: int
     name: str
+    balls: BallScene | None = None
 
     @property
     def id(self) -> str:
@@ -45,7 +48,16 @@ class Task:
         return STEP_LIMITS[self.suite]
 
     @property
+    def decoy(self) -> str | None:
+        """The object that differs from the wanted one in colour alone."""
+        return self.balls.decoy if self.balls else None
+
+    @property
     def bddl_file(self) -> Path:
+        if self.balls:
+            path = cache_dir() / "tasks" / f"{self.suite}-{self.index}.bddl"
+            write_text(path, self.balls.bddl())
+            return path
         return _libero_root() / "bddl_files" / self.suite / f"{self.name}.bddl"
 
     def initial_states(self) -> np.ndarray:
@@ -100,6 +112,8 @@ def _pick(suite: list[Task], indices: str) -> list[Task]:
 def _suite(suite: str) -> list[Task]:
     if suite not in STEP_LIMITS:
         raise InputError(f"Unknown task suite {suite!r}. Choose from {', '.join(STEP_LIMITS)}.")
+    if scenes := COLOUR_SUITES.get(suite):
+        return [Task(suite, index, scene.name, scene) for index, scene in enumerate(scenes)]
     task_map = runpy.run_path(str(_libero_root() / "benchmark" / "libero_suite_task_map.py"))
     return [Task(suite, *entry) for entry in enumerate(task_map["libero_task_map"][suite])]
 

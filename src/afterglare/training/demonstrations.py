@@ -7,6 +7,7 @@ import numpy as np
 from afterglare.perturbations.action_noise import ActionNoise
 from afterglare.rollout import Episode, Rollout, Timing
 from afterglare.runs.records import Outcome
+from afterglare.sim.colour_tasks import COLOUR_SUITES
 from afterglare.sim.state import CAMERAS, Goal, View
 from afterglare.training.expert import Expert
 from afterglare.training.frames import record_frames
@@ -15,13 +16,13 @@ if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
 
 DEMONSTRATION = "demonstration"
-EXPERT_SUITE = "libero_object"
+EXPERT_SUITES = ("libero_object", *COLOUR_SUITES)
 DEMONSTRATION_VIEW = View(CAMERAS, 96, "draft")
 CHUNK_LENGTH = 8
 
 # The benchmark moves objects by under 1 cm, which a policy could learn without looking.
 _SPREAD_METRES = 0.035
-# Each scene belongs to one task, so with only its own object a policy need not read.
+# Each libero_object scene belongs to one task, so with only its own object a policy need not read.
 _OTHER_OBJECT_SHARE = 0.4
 _NOISY_SHARE = 0.25
 _NOISE = np.array([0.6, 0.6, 0.4, 0.04, 0.04, 0.04, 0.5])
@@ -47,7 +48,7 @@ def demonstrate(sim: "Simulator", episode: Episode) -> Outcome:
 
 def _choose_goal(sim: "Simulator", rng: np.random.Generator) -> Goal:
     goal, names = sim.task_goal, sim.truth.object_names
-    if rng.random() >= _OTHER_OBJECT_SHARE:
+    if rng.random() >= _OTHER_OBJECT_SHARE or sim.task.balls:
         return goal
     target, basket = goal.objects
     ((relation, _, region),) = goal.predicates

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from afterglare.policies.encoder import load_encoder
+from afterglare.policies.encoder import Encoder, load_encoder
 from afterglare.policies.head import Head, HeadConfig, split_words
 from afterglare.policies.tensors import image_tensor
 from afterglare.progress import progress_bar
@@ -16,11 +16,12 @@ from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
 from afterglare.seeds import derive_seed
 from afterglare.storage import replacing
+from afterglare.training.augmentation import ColourJitter
 from afterglare.training.demonstrations import CHUNK_LENGTH
-from afterglare.training.frames import load_frames
+from afterglare.training.frames import Frames, load_frames
 
 _EPISODES_A_SHARD = 25
-_ENCODER_BATCH = 32
+_ENCODER_BATCH = 16
 _BATCH = 128
 _LEARNING_RATE = 1.5e-3
 _WARM_UP_STEPS = 200
@@ -38,8 +39,13 @@ class Examples:
     instructions: list[str]
 
 
-def encode_examples(data: RunFolder, episodes: list[Episode], cache: Path) -> Examples:
-    """Pass every frame through the frozen encoder once. Shards in `cache` make that resumable."""
+def encode_examples(
+    data: RunFolder, episodes: list[Episode], jitter: ColourJitter | None, seed: int, cache: Path
+) -> Examples:
+    """Pass every frame through the frozen encoder once, so each gets one draw of `jitter`.
+
+    Shards in `cache` make that resumable.
+    """
     encoder = load_encoder()
     starts = range(0, len(episodes), _EPISODES_A_SHARD)
     shards, proprio, actions, instructions = [], [], [], []
@@ -48,14 +54,9 @@ def encode_examples(data: RunFolder, episodes: list[Episode], cache: Path) -> Ex
             frames = load_frames(data, episodes[start : start + _EPISODES_A_SHARD], CHUNK_LENGTH)
             shards.append(cache / f"{start}.npy")
             if not shards[-1].exists():
-                by_camera = [
-                    torch.cat(
-                        [encoder(part) for part in image_tensor(images).split(_ENCODER_BATCH)]
-                    )
-                    for images in frames.images.values()
-                ]
+                encoded = _encode(encoder, frames, jitter, derive_seed("jitter", seed, start))
                 with replacing(shards[-1]) as scratch:
-                    np.save(scratch, torch.cat(by_camera, dim=1).half().numpy())
+                    np.save(scratch, encoded.numpy())
             proprio.append(frames.proprio)
             actions.append(frames.actions)
             instructions += frames.instructions
@@ -67,6 +68,17 @@ def encode_examples(data: RunFolder, episodes: list[Episode], cache: Path) -> Ex
         torch.tensor(np.concatenate(actions)).float(),
         instructions,
     )
+
+
+def _encode(encoder: Encoder, frames: Frames, jitter: ColourJitter | None, seed: int) -> Tensor:
+    batches = []
+    for start in range(0, len(frames.proprio), _ENCODER_BATCH):
+        rows = slice(start, start + _ENCODER_BATCH)
+        images = {camera: image_tensor(stack[rows]) for camera, stack in frames.images.items()}
+        if jitter:
+            images = jitter(images, derive_seed(seed, start))
+        batches.append(torch.cat([encoder(stack) for stack in images.values()], dim=1).half())
+    return torch.cat(batches)
 
 
 def new_head(data: RunFolder, examples: Examples, seed: int) -> Head:
@@ -93,6 +105,8 @@ class Imitation:
     def __init__(self, head: Head, examples: Examples, steps: int) -> None:
         self._head, self._examples, self._steps = head.train(), examples, steps
         self._word_ids = head.tokenise(examples.instructions)
+        # The layer after it can learn any gain, and without this gradient a step is much quicker.
+        head.projector[0].requires_grad_(False)
         self._optimiser = torch.optim.AdamW(
             head.parameters(), weight_decay=_WEIGHT_DECAY, fused=True
         )
