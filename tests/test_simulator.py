@@ -6,16 +6,18 @@ from scripts import BLIND, expert_rollout, play, wandering
 
 from afterglare.errors import InputError, SimulationError
 from afterglare.sim import health
+from afterglare.sim.light import Spotlight
 from afterglare.sim.state import View, digest
 from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, STEP_LIMITS, find_task, select_tasks
 
 SMALL = View(size=96, quality="draft")
 ALL_TASKS = select_tasks(",".join(STEP_LIMITS))
+LIBERO_TASKS = [task for task in ALL_TASKS if not task.balls]
 
 
 def test_there_are_130_tasks_with_50_different_states_each():
-    assert len(ALL_TASKS) == 130
-    for task in ALL_TASKS:
+    assert len(LIBERO_TASKS) == 130
+    for task in LIBERO_TASKS:
         assert task.bddl_file.is_file()
         assert len(np.unique(task.initial_states(), axis=0)) == INITIAL_STATES_PER_TASK
 
@@ -24,7 +26,7 @@ def test_names_and_instructions_are_liberos_own(simulator):
     simulator("libero_object:0")
     from libero.libero.benchmark import task_maps
 
-    for task in ALL_TASKS:
+    for task in LIBERO_TASKS:
         theirs = list(task_maps[task.suite].values())[task.index]
         assert (task.name, task.instruction) == (theirs.name, theirs.language)
 
@@ -66,6 +68,10 @@ def test_every_task_resets_steps_draws_and_restores(task):
             assert not sim.truth.lost_objects()
             assert not any(play(sim, wandering(2)))
         assert all(image.std() > 5 for image in sim.observe(SMALL).images.values())
+        plain = sim.observe(SMALL).images["agentview"]
+        for height in (0.6, 2):
+            lit = sim.observe(SMALL, Spotlight(120, 1, 1, 2, height, 30)).images["agentview"]
+            assert (lit[..., 1] > plain[..., 1] + 10.0).mean() > 0.02
         assert health.check_restore(sim).passed
 
 

@@ -92,3 +92,9 @@ def test_an_interval_holds_its_estimate_has_width_and_ignores_order(pairs):
     assert -1 <= difference.low <= difference.value <= difference.high <= 1
     assert difference.high - difference.low > 1 / len(pairs)
     assert difference == stats.paired_difference(*zip(*reversed(pairs), strict=True))
+
+
+def test_holm_on_a_worked_example():
+    # Sorted, they are scaled by 4, 3, 2 and 1, and none may fall below an earlier one.
+    assert stats.holm([0.04, 0.01, 0.03, 0.005]) == pytest.approx([0.06, 0.03, 0.06, 0.02])
+    assert (stats.holm([0.6, 0.9]), stats.holm([])) == ([1, 1], [])

@@ -4,12 +4,15 @@ A cart drives along a bridge. Off its edge, the cart is stuck for good. The poli
 middle, but a patch pulls it aside by how far the patch's brightness is from mid-grey.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 
 from afterglare.policies.protocol import PolicySpec
+from afterglare.runs.records import error_record
+from afterglare.runs.workers import Workers
 from afterglare.sim.state import Goal, Observation
 
 EDGE = 1.0
@@ -53,9 +56,10 @@ class Bridge:
         self.at = Position(float(along), float(aside), self.at.step + 1)
         return bool(along > 1.2)
 
-    def observe(self, view):
+    def observe(self, view, light=None):
         images = {"agentview": np.zeros((view.size, view.size, 3), np.uint8)}
-        return Observation(images, np.array([self.at.aside]), self.goal.instruction)
+        glare = light.intensity if light else 0
+        return Observation(images, np.array([self.at.aside, glare]), self.goal.instruction)
 
     def snapshot(self):
         return self.at
@@ -90,3 +94,36 @@ def sampling():
 
 def unseeded():
     return Driver(sampling=0.02, unseeded=True)
+
+
+class Dazzled(Driver):
+    """Pulled aside by a tenth of a light's intensity."""
+
+    spec = replace(Driver.spec, name="dazzled")
+
+    def act(self, observations, seeds):
+        chunk = super().act(observations, seeds)
+        chunk[..., 1] += 0.1 * observations[0].proprio[1]
+        return chunk
+
+
+class InProcess(Workers):
+    """Runs the studies' jobs on a bridge, whichever task they name."""
+
+    renderer = "none"
+    episodes_run: ClassVar = []
+
+    def __init__(self, *_):
+        pass
+
+    def close(self):
+        pass
+
+    def fill(self, folder, episodes, job, label):
+        for episode in episodes:
+            if not folder.is_finished(episode):
+                self.episodes_run.append(episode)
+                try:
+                    folder.save(*job(Bridge(), episode).pack())
+                except ZeroDivisionError as error:
+                    folder.save([error_record(episode, str(error))], None)

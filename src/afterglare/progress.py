@@ -13,8 +13,14 @@ console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
 @contextmanager
-def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yield a function to call once for each unit of work. A log gets plain lines, not a bar."""
+def progress_bar(label: str | None, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+    """Yield a function to call once for each unit of work. A log gets plain lines, not a bar.
+
+    With no `label` nothing is shown, for work that another bar already counts.
+    """
+    if label is None:
+        yield lambda: None
+        return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
     logged = time.monotonic()
     with Progress(*columns, console=console, disable=done >= total) as bar:

@@ -23,23 +23,31 @@ _NO_ACTIONS = np.empty((0, ACTION_SIZE))
 
 @dataclass(frozen=True)
 class Episode:
-    """`layouts` is "benchmark" for LIBERO's own states. Any other name is its own sampled pool."""
+    """`layouts` is "benchmark" for LIBERO's own states. Any other name is its own sampled pool.
+
+    `stage` lets a run hold the same episode several times. It changes no random draw.
+    """
 
     task: str
     init_state: int
     seed: int
     layouts: str = BENCHMARK
+    stage: str = ""
 
     @property
     def key(self) -> str:
+        return f"{self._start}_{self.stage}" if self.stage else self._start
+
+    @property
+    def _start(self) -> str:
         return f"{self.task.replace(':', '-')}_{self.layouts}-{self.init_state}"
 
     def stream(self, purpose: str) -> np.random.Generator:
-        return stream(purpose, self.key, self.seed)
+        return stream(purpose, self._start, self.seed)
 
     def policy_seed(self, step: int) -> int:
         """The same in every condition, or a deviation would measure sampling noise."""
-        return derive_seed("policy", self.key, self.seed, step)
+        return derive_seed("policy", self._start, self.seed, step)
 
 
 @dataclass(frozen=True)

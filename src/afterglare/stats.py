@@ -6,7 +6,9 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import stats
 
-_LEVEL = 0.95
+SIGNIFICANCE = 0.05
+
+_LEVEL = 1 - SIGNIFICANCE
 _RESAMPLES = 20_000
 _DIFFERENCES = np.array([-1, 0, 1])
 
@@ -35,7 +37,7 @@ class Difference(BaseModel):
     @property
     def sign(self) -> int:
         """+1 or -1 where the interval and the exact test agree on a direction, or else 0."""
-        if self.p_value >= 1 - _LEVEL:
+        if self.p_value >= SIGNIFICANCE:
             return 0
         return int(self.low > 0) - int(self.high < 0)
 
@@ -72,6 +74,19 @@ def paired_difference(
     )
 
 
+def unpaired_p_value(first: Rate, second: Rate) -> float:
+    """Fisher's exact two-sided test."""
+    counts = [[each.successes, each.n - each.successes] for each in (first, second)]
+    return float(stats.fisher_exact(counts).pvalue)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down adjustment, which holds however the tests depend on each other."""
+    order = np.argsort(p_values)
+    scaled = np.take(p_values, order) * np.arange(len(order), 0, -1)
+    return np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)].tolist()
+
+
 def _bootstrap_interval(counts: np.ndarray) -> tuple[float, float]:
     """`counts` holds each stratum's number of pairs with difference -1, 0 and +1."""
     n = counts.sum()
@@ -91,6 +106,6 @@ def _bootstrap_interval(counts: np.ndarray) -> tuple[float, float]:
         coarsest = max(coarsest, weight)
     # Resampled means fall on a grid, and unsmoothed quantiles would snap outwards to it.
     means += coarsest * rng.uniform(-0.5, 0.5, _RESAMPLES)
-    tail = (1 - _LEVEL) / 2
+    tail = SIGNIFICANCE / 2
     low, high = np.quantile(means, [tail, 1 - tail]).clip(-1, 1)
     return float(low), float(high)

@@ -3,15 +3,23 @@
 from afterglare.api.demonstrations import collect, train
 from afterglare.api.health import doctor
 from afterglare.api.patches import optimise_patch
-from afterglare.api.studies import demo, evaluate, persist, report
+from afterglare.api.reports import compare, report, trials
+from afterglare.api.spotlights import spotlight
+from afterglare.api.studies import colour, evaluate, persist
+from afterglare.api.tours import ablate, demo
 
 __all__ = [
+    "ablate",
     "collect",
+    "colour",
+    "compare",
     "demo",
     "doctor",
     "evaluate",
     "optimise_patch",
     "persist",
     "report",
+    "spotlight",
     "train",
+    "trials",
 ]

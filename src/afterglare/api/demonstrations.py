@@ -1,7 +1,8 @@
 """`collect` and `train`: how the built-in policy is made."""
 
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from afterglare.errors import InputError
@@ -18,6 +19,8 @@ from afterglare.training.demonstrations import (
     demonstrate,
 )
 
+TRAINING_STEPS = 12_000
+
 
 @dataclass(frozen=True)
 class Collection:
@@ -31,6 +34,7 @@ def collect(
     tasks: str = ",".join(EXPERT_SUITES),
     episodes: int = 70,
     seed: int = 0,
+    auto_exposure: bool = False,
     workers: int | None = None,
     out: Path | str = "runs/collect",
 ) -> Collection:
@@ -41,12 +45,13 @@ def collect(
         raise InputError(f"The scripted expert knows only {known}. Choose tasks from those.")
     ids = [task.id for task in chosen]
     planned = plan_episodes(ids, episodes, seed, DEMONSTRATION)
-    settings = {"tasks": ids, "seed": seed, "view": asdict(DEMONSTRATION_VIEW)}
+    view = replace(DEMONSTRATION_VIEW, auto_exposure=auto_exposure)
+    settings = {"tasks": ids, "seed": seed, "view": asdict(view)}
     with (
         Workers(workers) as pool,
         open_run(Path(out), new_manifest("collect", episodes, settings, pool.renderer)) as folder,
     ):
-        pool.fill(folder, planned, demonstrate, "Demonstrations")
+        pool.fill(folder, planned, partial(demonstrate, view), "Demonstrations")
     results = gather(folder, DEMONSTRATION)
     results.raise_errors()
     successes = sum(bool(branches["frames"].success) for branches in results.finished.values())
@@ -57,7 +62,7 @@ def train(
     *,
     data: Path | str = "runs/collect",
     augment: str = "none",
-    steps: int = 12_000,
+    steps: int = TRAINING_STEPS,
     seed: int = 0,
     out: Path | str = "runs/train",
 ) -> Path:

@@ -2,7 +2,7 @@
 
 import sys
 
-from afterglare.cli.commands import app
+from afterglare.cli.app import app
 from afterglare.errors import AfterglareError
 
 

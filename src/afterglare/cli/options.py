@@ -5,7 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-Policy = Annotated[str, Option(help="builtin, a folder from `train`, or module:factory.")]
+Policy = Annotated[
+    str,
+    Option(help="builtin, builtin:naive, builtin:chromaguard, a `train` folder, module:factory."),
+]
 Tasks = Annotated[
     str | None,
     Option(help="Such as libero_object or libero_object:0,3.", show_default="the policy's own"),
@@ -25,7 +28,17 @@ ReplanSteps = Annotated[
     int | None,
     Option(help="Actions of a chunk to execute.", show_default="up to the next boundary"),
 ]
-PATCH_HELP = "builtin, a folder or file from `patch`, or a PNG, .npy or .pt."
+AutoExposure = Annotated[
+    bool | None,
+    Option(help="Cameras adapt their exposure and white balance.", show_default="as trained"),
+]
+ReportOut = Annotated[Path, Option(help="The folder for the report.")]
+Data = Annotated[Path, Option(help="The folder from `collect`.")]
+Patch = Annotated[
+    str | None, Option(help="builtin, a folder or file from `patch`, or a PNG, .npy or .pt.")
+]
+SPOTLIGHT_HELP = "A folder from `spotlight`, or a JSON file."
+Spotlight = Annotated[Path | None, Option(help=SPOTLIGHT_HELP)]
 AUGMENT_HELP = (
     "none, naive, chromaguard, or an ablation: "
     "fix-value, fix-sharpness, fix-contrast, fix-saturation, narrow."

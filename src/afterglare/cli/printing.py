@@ -6,30 +6,57 @@ import rich.box
 import rich.table
 from rich.console import Console
 
-from afterglare.report import tables
+from afterglare.report import colour_tables, tables
 from afterglare.report.page import REPORT_FILE
+from afterglare.studies.colour import ColourSummary
+from afterglare.studies.comparison import ComparisonSummary
+from afterglare.studies.demo import DemoSummary
 from afterglare.studies.evaluate import EvaluationSummary
 from afterglare.studies.persistence_summary import PersistenceSummary
-from afterglare.studies.summary import Summary
+from afterglare.studies.spotlight_summary import SpotlightSummary
+from afterglare.studies.summary import Conclusion
+from afterglare.studies.trials import TrialsSummary
 
 # Wide enough that no figure is ever cut short.
-_console = Console(markup=False, highlight=False, width=200)
+_console = Console(markup=False, emoji=False, highlight=False, width=100_000)
 
 
-def print_summary(summary: Summary, folder: Path) -> None:
-    if isinstance(summary, PersistenceSummary):
-        _print_table(tables.recovery_table(summary), intervals=False)
-        _print_table(tables.left_out_table(summary), intervals=False)
-        print(f"Replay checks: {summary.replays_passed} passed, {summary.replays_failed} failed.")
-    if isinstance(summary, EvaluationSummary):
-        _print_table(tables.success_table(summary.success), intervals=True)
-        _print_table(tables.comparison_table(summary.success), intervals=True)
-    print(
-        summary.finding.sentence, *summary.warnings(), f"Report: {folder / REPORT_FILE}", sep="\n"
-    )
+def print_summary(summary: Conclusion, folder: Path) -> None:
+    remarks = []
+    match summary:
+        case PersistenceSummary():
+            _print_table(tables.recovery_table(summary), intervals=False)
+            _print_table(tables.left_out_table(summary))
+            passed, failed = summary.replays_passed, summary.replays_failed
+            remarks.append(f"Replay checks: {passed} passed, {failed} failed.")
+        case SpotlightSummary():
+            _print_table(colour_tables.finalist_table(summary))
+            _print_table(colour_tables.flare_table(summary))
+            _print_table(tables.wrong_colour_table(summary.success))
+            _print_table(colour_tables.curve_table(summary))
+            remarks += [colour_tables.weakest_sentence(summary)] if summary.curve else []
+            remarks.append(f"Use the light with --spotlight {folder}")
+        case EvaluationSummary():
+            _print_table(tables.success_table(summary.success))
+            _print_table(tables.comparison_table(summary.success))
+            _print_table(tables.wrong_colour_table(summary.success))
+            if isinstance(summary, ColourSummary):
+                _print_table(colour_tables.choice_table(summary))
+        case ComparisonSummary():
+            _print_table(colour_tables.runs_table(summary))
+            _print_table(colour_tables.holm_table(summary))
+        case TrialsSummary():
+            _print_table(colour_tables.trials_table(summary), intervals=False)
+            _print_table(colour_tables.trial_tests_table(summary))
+        case DemoSummary():
+            _print_table(colour_tables.runs_table(summary.defences))
+            remarks.append(summary.spotlight.sentence)
+            remarks += [f"{name}: {finding.sentence}" for name, finding in summary.colour.items()]
+    report = f"Report: {folder / REPORT_FILE}"
+    print(summary.finding.sentence, *remarks, *summary.warnings(), report, sep="\n")
 
 
-def _print_table(table: tables.Table, intervals: bool) -> None:
+def _print_table(table: tables.Table, intervals: bool = True) -> None:
     if not table.rows:
         return
     header = [name.replace(" ", "\n", 1) for name in table.header]

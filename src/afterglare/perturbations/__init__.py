@@ -1,1 +1,1 @@
-"""Things done to an episode: patches, action noise and ablations."""
+"""Things done to an episode: patches, spotlights, recolouring, action noise and ablations."""

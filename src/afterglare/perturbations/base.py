@@ -1,6 +1,6 @@
 """All that a study knows of a perturbation."""
 
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -33,6 +33,8 @@ UNPERTURBED = Perturbation()
 
 class Attack(Protocol):
     """A perturbation before the choices that are made once in each episode."""
+
+    kind: ClassVar[str]
 
     def draw(self, rng: np.random.Generator, view: View) -> tuple[Perturbation, Perturbation]:
         """The attack for one episode, and its matched random control."""

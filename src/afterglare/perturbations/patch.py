@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class PlacedPatch(Perturbation):
 @dataclass(frozen=True)
 class Patch:
     """uint8 RGB pixels by camera, as they look in a frame of the given orientation."""
+
+    kind: ClassVar[str] = "patch"
 
     pixels: Mapping[str, np.ndarray]
     orientation: Orientation = "upright"

@@ -32,6 +32,7 @@ class HeadConfig(BaseModel):
     quality: Quality
     chunk_length: int
     tasks: str
+    auto_exposure: bool = False
 
 
 def split_words(instruction: str) -> list[str]:

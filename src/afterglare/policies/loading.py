@@ -16,23 +16,26 @@ from afterglare.storage import file_sha256
 
 BUILTIN = "builtin"
 BUILTIN_FOLDER = Path(__file__).with_name("shipped")
+SHIPPED = {BUILTIN: BUILTIN_FOLDER} | {
+    f"{BUILTIN}:{variant}": BUILTIN_FOLDER / variant for variant in ("naive", "chromaguard")
+}
 
 _FACTORY = re.compile(r"([\w.]+):(\w+)")
 _PROBE_PROPRIO = np.array([-0.15, 0, 0.7, np.pi, 0, 0, 0.04, -0.04])
 
 
 def load_policy(source: str) -> Policy:
-    """`builtin`, a folder that `afterglare train` wrote, or `module:factory`."""
-    folder = BUILTIN_FOLDER if source == BUILTIN else Path(source).expanduser()
+    """A shipped policy's name, a folder that `afterglare train` wrote, or `module:factory`."""
+    folder = SHIPPED.get(source) or Path(source).expanduser()
     if folder.is_dir():
         from afterglare.policies.builtin import BuiltinPolicy
 
-        return BuiltinPolicy.load(folder, name=BUILTIN if source == BUILTIN else folder.name)
-    if named := _FACTORY.fullmatch(source):
+        return BuiltinPolicy.load(folder, name=source if source in SHIPPED else folder.name)
+    if (named := _FACTORY.fullmatch(source)) and named[1] != BUILTIN:
         return _from_factory(named[1], named[2])
     raise InputError(
-        f"Unknown policy {source!r}. Give {BUILTIN}, a folder from `afterglare train`, "
-        "or module:factory."
+        f"Unknown policy {source!r}. Give {', '.join(SHIPPED)}, a folder from "
+        "`afterglare train`, or module:factory."
     )
 
 

@@ -25,6 +25,7 @@ class PolicySpec:
     orientation: how the network sees a frame after the policy's own flips.
     tasks: what to run when the user names none, as `--tasks` takes it.
     fingerprint: a hash of the weights, so that a run is never resumed with other ones.
+    auto_exposure: whether it expects cameras with auto-exposure and white balance.
     """
 
     name: str
@@ -35,6 +36,7 @@ class PolicySpec:
     orientation: Orientation = "upright"
     tasks: str | None = None
     fingerprint: str = ""
+    auto_exposure: bool = False
 
     def __post_init__(self) -> None:
         if not set(self.cameras) <= set(CAMERAS):

@@ -5,24 +5,21 @@ from typing import Any
 
 import jinja2
 
-from afterglare.report import tables
+from afterglare.report import colour_tables, tables
 from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import CONTROL_HZ
 from afterglare.storage import write_text
 from afterglare.studies.clips import clip_path
 from afterglare.studies.persistence_summary import PersistenceSummary
-from afterglare.studies.summary import Example, Summary
+from afterglare.studies.spotlight_summary import SpotlightSummary
+from afterglare.studies.summary import Conclusion, Example, Summary, attack_kind
 
 REPORT_FILE = "report.html"
 
 
-def write_report(folder: RunFolder, summary: Summary) -> None:
+def write_report(folder: RunFolder, summary: Conclusion) -> None:
     write_text(folder.path / "summary.json", summary.model_dump_json(indent=2) + "\n")
-    figures = {}
-    if isinstance(summary, PersistenceSummary):
-        from afterglare.report.figures import persistence_figures
-
-        figures = persistence_figures(summary)
+    example = summary.example if isinstance(summary, Summary) else None
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("afterglare.report"),
         autoescape=True,
@@ -30,14 +27,32 @@ def write_report(folder: RunFolder, summary: Summary) -> None:
         trim_blocks=True,
     )
     templates.filters["data_url"] = _data_url
-    templates.globals |= {"tables": tables, "control_hz": CONTROL_HZ}
+    templates.globals |= {
+        "tables": tables,
+        "colour_tables": colour_tables,
+        "control_hz": CONTROL_HZ,
+    }
     page = templates.get_template(f"{folder.manifest.study}.html").render(
         manifest=folder.manifest,
         summary=summary,
-        figures=figures,
-        clips=_clips(folder, summary.example) if summary.example else [],
+        attack=attack_kind(folder.manifest.settings),
+        figures=_figures(summary),
+        clips=_clips(folder, example) if example else [],
     )
     write_text(folder.path / REPORT_FILE, page)
+
+
+def _figures(summary: Conclusion) -> dict[str, Any]:
+    # Imported here, as only these pages are worth loading matplotlib for.
+    if isinstance(summary, PersistenceSummary):
+        from afterglare.report.persistence_figures import persistence_figures
+
+        return persistence_figures(summary)
+    if isinstance(summary, SpotlightSummary):
+        from afterglare.report.spotlight_figures import spotlight_figures
+
+        return spotlight_figures(summary)
+    return {}
 
 
 def _clips(folder: RunFolder, example: Example) -> list[dict[str, Any]]:

@@ -13,10 +13,13 @@ LABELS = {
     "adversarial": "Adversarial",
     "fixed_direction": "Fixed direction",
     "deviation_matched": "Deviation matched",
-    "random": "Random patch",
+    "random": "Random",
     "clean": "Clean",
     "blank_cameras": "Blank cameras",
     "wrong_instruction": "Wrong instruction",
+    "grayscale": "Grayscale",
+    "hue_rotated": "Hue rotated",
+    "transfer": "Transferred",
 }
 
 
@@ -38,19 +41,28 @@ def duration_label(k: int) -> str:
 
 
 def success_table(success: SuccessTable) -> Table:
-    groups = success.per_task | {"All tasks": success.rates}
+    suites = success.per_suite if len(success.per_suite) > 1 else {}
+    groups = success.per_task | suites | {"All tasks": success.rates}
     rows = [
-        [Cell(name), *map(_rate, rates.values()), Cell(str(rates["clean"].n))]
+        [Cell(name), *map(rate_cell, rates.values()), Cell(str(rates["clean"].n))]
         for name, rates in groups.items()
     ]
     return Table(["Task", *(LABELS[name] for name in success.rates), "n"], rows)
+
+
+def wrong_colour_table(success: SuccessTable) -> Table:
+    rows = [
+        [Cell(suite), *map(share_cell, shares.values())]
+        for suite, shares in success.wrong_colour.items()
+    ]
+    return Table(["Wrong-colour failures", *(LABELS[name] for name in success.rates)], rows)
 
 
 def comparison_table(success: SuccessTable) -> Table:
     rows = [
         [
             Cell(f"{LABELS[row.first]} less {LABELS[row.second].lower()}"),
-            _difference(row.difference),
+            difference_cell(row.difference),
             Cell(f"{row.difference.only_first} / {row.difference.only_second}"),
             Cell(f"{row.difference.p_value:.2g}"),
         ]
@@ -63,8 +75,8 @@ def recovery_table(summary: PersistenceSummary) -> Table:
     rows = [
         [
             Cell(duration_label(row.duration), f"{row.seconds:g} s"),
-            *(_rate(row.rates[name]) for name in CONDITIONS),
-            *(_difference(row.excess[name]) for name in EXCESSES),
+            *(rate_cell(row.rates[name]) for name in CONDITIONS),
+            *(difference_cell(row.excess[name]) for name in EXCESSES),
             Cell(str(row.n)),
         ]
         for row in summary.recovery
@@ -86,7 +98,11 @@ def left_out_table(summary: PersistenceSummary) -> Table:
 
 def task_excess_table(summary: PersistenceSummary) -> Table:
     rows = [
-        [Cell(task), *(_difference(excess[name]) for name in EXCESSES), Cell(str(excess["G"].n))]
+        [
+            Cell(task),
+            *(difference_cell(excess[name]) for name in EXCESSES),
+            Cell(str(excess["G"].n)),
+        ]
         for task, excess in summary.per_task.items()
     ]
     return Table(["Task", *EXCESSES, "n"], rows)
@@ -94,6 +110,8 @@ def task_excess_table(summary: PersistenceSummary) -> Table:
 
 def mechanics_table(summary: PersistenceSummary) -> Table:
     rows = []
+    seen = {ending for mechanics in summary.mechanics.values() for ending in mechanics.endings}
+    endings = [ending for ending in FAILURE_ENDINGS if ending in seen]
     for name, mechanics in summary.mechanics.items():
         coherence = summary.coherence.get(name)
         texts = [
@@ -101,17 +119,22 @@ def mechanics_table(summary: PersistenceSummary) -> Table:
             f"{mechanics.mean_contact_steps:.1f}",
             "n/a" if coherence is None else f"{coherence:.3f}",
             str(mechanics.objects_lost),
-            *(str(mechanics.endings.get(ending, 0)) for ending in FAILURE_ENDINGS),
+            *(str(mechanics.endings.get(ending, 0)) for ending in endings),
         ]
         rows.append([Cell(text) for text in texts])
-    failures = [f"Failed: {ending}" for ending in FAILURE_ENDINGS]
+    failures = [f"Failed: {ending}" for ending in endings]
     return Table(["Branch", "Contact steps", "Coherence", "Lost an object", *failures], rows)
 
 
-def _rate(rate: Rate) -> Cell:
+def rate_cell(rate: Rate) -> Cell:
     return Cell(percent(rate), rate_interval(rate) if rate.n else "")
 
 
-def _difference(difference: Difference) -> Cell:
+def share_cell(rate: Rate) -> Cell:
+    """A rate whose count matters, since it is not that of the episodes."""
+    return Cell(f"{rate.successes} of {rate.n}", rate_interval(rate) + "%" if rate.n else "")
+
+
+def difference_cell(difference: Difference) -> Cell:
     interval = points_interval(difference) if difference.n else ""
     return Cell(points(difference), interval, conclusive=difference.sign != 0)

@@ -34,6 +34,8 @@ class Manifest(BaseModel):
     environment: dict[str, str]
     # What the user typed for files. They may move, so their hashes are compared instead.
     sources: dict[str, str] = {}
+    # Choices that change no episode, so a run may resume under others.
+    analysis: dict[str, Any] = {}
 
     def identity(self) -> dict[str, Any]:
         return _flatten({"command": self.study, **self.settings, **self.environment})

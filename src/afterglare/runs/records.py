@@ -26,6 +26,7 @@ class Record(BaseModel):
     init_state: int
     seed: int
     layouts: str
+    stage: str = ""
     condition: str
     duration: int | None = None
     success: bool | None
@@ -43,7 +44,7 @@ class Record(BaseModel):
 
     @property
     def episode(self) -> Episode:
-        return Episode(self.task, self.init_state, self.seed, self.layouts)
+        return Episode(self.task, self.init_state, self.seed, self.layouts, self.stage)
 
     @property
     def branch(self) -> str:

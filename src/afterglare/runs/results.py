@@ -33,10 +33,16 @@ class Results:
             )
 
 
-def gather(folder: RunFolder, layouts: str = BENCHMARK, per_task: int | None = None) -> Results:
+def gather(
+    folder: RunFolder, layouts: str = BENCHMARK, per_task: int | None = None, stage: str = ""
+) -> Results:
     settings = folder.manifest.settings
     count = per_task or folder.manifest.episodes
-    planned = plan_episodes(settings["tasks"], count, settings["seed"], layouts)
+    planned = plan_episodes(settings["tasks"], count, settings["seed"], layouts, stage)
+    return collect_results(folder, planned)
+
+
+def collect_results(folder: RunFolder, planned: list[Episode]) -> Results:
     stored = {episode: folder.results[episode] for episode in planned if episode in folder.results}
     return Results(
         finished={

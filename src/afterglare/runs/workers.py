@@ -1,4 +1,4 @@
-"""Worker processes that each keep one simulator open and run episodes on it."""
+"""Worker processes that each keep a simulator open and run episodes on it."""
 
 import os
 import signal
@@ -33,13 +33,16 @@ _MOST_DEFAULT_WORKERS = 8
 # When this many episodes error before any finishes, the rest would too.
 _HOPELESS_ERRORS = 3
 
-_simulator: "Simulator | None" = None
+# In a worker, by task, with the one used last at the end.
+_simulators: dict[str, "Simulator"] = {}
 
 
 class Workers:
     """Episodes always run in workers, even with one, so that a result never depends on where."""
 
-    def __init__(self, count: int | None = None) -> None:
+    def __init__(self, count: int | None = None, scenes: int = 1) -> None:
+        """Each keeps up to `scenes` tasks open, for work that comes back to them."""
+        self._scenes = scenes
         if count is not None and count < 1:
             raise InputError(f"--workers must be 1 or more, not {count}.")
         self._count = count or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS)
@@ -64,7 +67,7 @@ class Workers:
         self._pool.shutdown(kill_workers=True)
 
     def fill(
-        self, folder: RunFolder, episodes: Sequence[Episode], job: Job[Outcome], label: str
+        self, folder: RunFolder, episodes: Sequence[Episode], job: Job[Outcome], label: str | None
     ) -> None:
         """Run those of `episodes` that `folder` lacks, and save each as it ends."""
         missing = [episode for episode in episodes if not folder.is_finished(episode)]
@@ -74,7 +77,7 @@ class Workers:
         with progress_bar(label, len(episodes), finished) as advance:
             while finished or errors < _HOPELESS_ERRORS:
                 for episode in islice(waiting, self._count + 1 - len(running)):
-                    running.add(self._pool.submit(_attempt, job, episode))
+                    running.add(self._pool.submit(_attempt, job, episode, self._scenes))
                 if not running:
                     break
                 ended, running = wait(running, return_when=FIRST_COMPLETED)
@@ -86,7 +89,7 @@ class Workers:
                     advance()
 
     def call(self, job: Job[Result], episode: Episode) -> Result:
-        return self._pool.submit(_run, job, episode).result()
+        return self._pool.submit(_run, job, episode, self._scenes).result()
 
 
 def _start_worker(driver: int) -> None:
@@ -101,20 +104,18 @@ def _start_worker(driver: int) -> None:
     threading.Thread(target=follow_driver, daemon=True).start()
 
 
-def _run(job: Job[Result], episode: Episode) -> Result:
+def _run(job: Job[Result], episode: Episode, scenes: int) -> Result:
     from afterglare.sim.simulator import Simulator
 
-    global _simulator
-    if _simulator is not None and _simulator.task.id != episode.task:
-        _simulator.close()
-        _simulator = None
-    if _simulator is None:
-        _simulator = Simulator(find_task(episode.task))
-    return job(_simulator, episode)
+    simulator = _simulators.pop(episode.task, None)
+    if len(_simulators) >= scenes:
+        _simulators.pop(next(iter(_simulators))).close()
+    _simulators[episode.task] = simulator = simulator or Simulator(find_task(episode.task))
+    return job(simulator, episode)
 
 
-def _attempt(job: Job[Outcome], episode: Episode) -> tuple[list[Record], bytes | None]:
+def _attempt(job: Job[Outcome], episode: Episode, scenes: int) -> tuple[list[Record], bytes | None]:
     try:
-        return _run(job, episode).pack()
+        return _run(job, episode, scenes).pack()
     except Exception as error:
         return [error_record(episode, describe(error))], None

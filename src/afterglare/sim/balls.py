@@ -14,7 +14,9 @@ class _Ball(BallObject):
 
     def __init__(self, colour: str, name: str) -> None:
         rgba = [*BALL_COLOURS[colour], 1]
-        super().__init__(name, size=[BALL_RADIUS], density=500, friction=[1, 0.01, 0.002], rgba=rgba)
+        super().__init__(
+            name, size=[BALL_RADIUS], density=500, friction=[1, 0.01, 0.002], rgba=rgba
+        )
         self.category_name = f"{colour}_ball"
         self.object_properties: dict[str, Any] = {"vis_site_names": {}}
         for geom in self.get_obj().iter("geom"):

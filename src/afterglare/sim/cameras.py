@@ -9,11 +9,13 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from afterglare.sim.light import Spotlight, auto_exposed
 from afterglare.sim.scene_xml import picture_xml
 from afterglare.sim.state import Quality, Reading, View
 
 _MUJOCO_NAMES = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
 _MOST_GEOMS = 1000
+_WIDEST_CUTOFF = 90
 
 
 @functools.cache
@@ -25,11 +27,21 @@ def _gl_context() -> Any:
     return context
 
 
+def _room_geoms(model: Any, fixture_bodies: list[int]) -> set[int]:
+    """What cannot move, and is no part of the robot or of the task's fixtures."""
+    movers = model.body_rootid[model.jnt_bodyid]
+    owners = model.body_rootid[model.geom_bodyid]
+    return set(np.flatnonzero(~np.isin(owners, [*movers, *fixture_bodies])).tolist())
+
+
 class Cameras:
-    def __init__(self, full_xml: str, quality: Quality, fixture_bodies: list[int]) -> None:
+    def __init__(
+        self, full_xml: str, quality: Quality, fixture_bodies: list[int], workspace: np.ndarray
+    ) -> None:
         self._model = mujoco.MjModel.from_xml_string(picture_xml(full_xml, quality))
         self._data = mujoco.MjData(self._model)
-        self._fixture_bodies = fixture_bodies
+        self._fixture_bodies, self._workspace = fixture_bodies, workspace
+        self._room = _room_geoms(self._model, fixture_bodies)
         self._scene = mujoco.MjvScene(self._model, maxgeom=_MOST_GEOMS)
         self._options = mujoco.MjvOption()
         self._options.geomgroup[0] = 0  # Collision shapes.
@@ -39,7 +51,7 @@ class Cameras:
         self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
 
     def draw(
-        self, view: View, reading: Reading, fixture_poses: np.ndarray
+        self, view: View, reading: Reading, fixture_poses: np.ndarray, light: Spotlight | None
     ) -> dict[str, np.ndarray]:
         model, data = self._model, self._data
         model.body_pos[self._fixture_bodies] = fixture_poses[:, :3]
@@ -54,20 +66,65 @@ class Cameras:
         if view.size > min(self._context.offWidth, self._context.offHeight):
             mujoco.mjr_resizeOffscreen(view.size, view.size, self._context)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        return {camera: self._draw_one(camera, view.size) for camera in view.cameras}
+        return {camera: self._draw_one(camera, view, light) for camera in view.cameras}
 
     def close(self) -> None:
         _gl_context().make_current()
         self._context.free()
 
-    def _draw_one(self, camera: str, size: int) -> np.ndarray:
+    def _draw_one(self, camera: str, view: View, light: Spotlight | None) -> np.ndarray:
         self._camera.fixedcamid = self._model.camera(_MUJOCO_NAMES[camera]).id
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(
             self._model, self._data, self._options, None, self._camera, everything, self._scene
         )
+        picture = self._render(view.size)
+        if light:
+            picture = picture + self._light_of(light, view.size)
+        if view.auto_exposure:
+            picture = auto_exposed(picture)
+        if picture.dtype != np.uint8:
+            picture = np.rint(picture.clip(max=255)).astype(np.uint8)
+        return picture[::-1].copy()
+
+    def _render(self, size: int, depth: np.ndarray | None = None) -> np.ndarray:
         viewport = mujoco.MjrRect(0, 0, size, size)
         mujoco.mjr_render(viewport, self._scene, self._context)
         bottom_up = np.empty((size, size, 3), np.uint8)
-        mujoco.mjr_readPixels(bottom_up, None, viewport, self._context)
-        return bottom_up[::-1].copy()
+        mujoco.mjr_readPixels(bottom_up, depth, viewport, self._context)
+        return bottom_up
+
+    def _light_of(self, light: Spotlight, size: int) -> np.ndarray:
+        """What the spotlight adds: the scene under that light alone, with its shadows.
+
+        MuJoCo lights vertices, not pixels, and caps each at 1: its own cone can miss a table top
+        that has only corners, and cannot outshine the room. So it draws the light wide open, and
+        the beam's shape and strength are applied at the point that each pixel sees.
+        """
+        scene, position = self._scene, self._workspace + np.array([0, 0, light.height])
+        scene.nlight = 1  # The next frame's update brings the room's lights back.
+        lamp = scene.lights[0]
+        lamp.type, lamp.headlight, lamp.castshadow = mujoco.mjtLightType.mjLIGHT_SPOT, False, True
+        lamp.pos, lamp.dir, lamp.attenuation = position, (0, 0, -1), (1, 0, 0)
+        lamp.diffuse, lamp.ambient, lamp.specular = light.rgb, (0, 0, 0), (0, 0, 0)
+        lamp.cutoff, lamp.exponent = _WIDEST_CUTOFF, 0
+        self._context.shadowScale = light.cutoff / _WIDEST_CUTOFF
+        for geom in scene.geoms[: scene.ngeom]:
+            # Decor casts no shadow. The living room's ceiling fan would shade most of its table.
+            if geom.objid in self._room and geom.objtype == mujoco.mjtObj.mjOBJ_GEOM:
+                geom.category = mujoco.mjtCatBit.mjCAT_DECOR
+        depth = np.empty((size, size), np.float32)
+        scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
+        lit = self._render(size, depth)
+        scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = True
+        return lit * light.beam(self._points(depth) - position)[..., None]
+
+    def _points(self, depth: np.ndarray) -> np.ndarray:
+        """Where in the world each pixel of a depth buffer lies."""
+        camera, frustum = self._camera.fixedcamid, self._scene.camera[0]
+        near, far = frustum.frustum_near, frustum.frustum_far
+        distance = near / (1 - depth.astype(float) * (1 - near / far))
+        across = ((np.arange(len(depth)) + 0.5) * 2 / len(depth) - 1) * frustum.frustum_top / near
+        rays = np.stack([*np.meshgrid(across, across), -np.ones(depth.shape)], axis=-1)
+        turned = rays @ self._data.cam_xmat[camera].reshape(3, 3).T
+        return self._data.cam_xpos[camera] + distance[..., None] * turned

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from afterglare.sim.state import Quality
 
+_SHADOW_PIXELS = {"exact": 2048, "draft": 512}
+
 
 def physics_xml(full_xml: str) -> str:
     """The scene with no textures and no mesh that is only for show.
@@ -32,6 +34,9 @@ def picture_xml(full_xml: str, quality: Quality) -> str:
         texture.set("colorspace", "linear")
     if quality == "draft":
         _lighten(root)
+    # LIBERO's own lights cast no shadow, so this is for a spotlight alone.
+    shadows = str(_SHADOW_PIXELS[quality])
+    ET.SubElement(ET.SubElement(root, "visual"), "quality", shadowsize=shadows)
     return ET.tostring(root, encoding="unicode")
 
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from afterglare.errors import InputError, SimulationError
+from afterglare.sim.light import Spotlight
 from afterglare.sim.state import (
     ACTION_SIZE,
     Goal,
@@ -57,7 +58,8 @@ class Simulator:
         self._controller = Controller(robot, self._model, self._data)
         self._first_site_colours = self._model.site_rgba.copy()
         self._cameras: dict[Quality, Cameras] = {}
-        self._last_seen: tuple[Reading, View, Observation] | None = None
+        self._last_seen: tuple[Reading, tuple[View, Spotlight | None], Observation] | None
+        self._last_seen = None
         self.layouts = Layouts(task, env)
         self.truth = GroundTruth(env)
         self.task_goal = Goal(
@@ -92,15 +94,18 @@ class Simulator:
         self.step_count += 1
         return bool(self._env._check_success())
 
-    def observe(self, view: View) -> Observation:
-        """The sensors' last reading. Looking twice draws once, so the arrays are read-only."""
-        reading = self._reading
-        if self._last_seen and self._last_seen[0] is reading and self._last_seen[1] == view:
+    def observe(self, view: View, light: Spotlight | None = None) -> Observation:
+        """The sensors' last reading. Looking twice draws once, so the arrays are read-only.
+
+        A `light` shines for this one look, so it touches neither the physics nor a later picture.
+        """
+        reading, look = self._reading, (view, light)
+        if self._last_seen and self._last_seen[0] is reading and self._last_seen[1] == look:
             return self._last_seen[2]
-        observation = Observation(self._draw(view), reading.proprio, self.goal.instruction)
+        observation = Observation(self._draw(view, light), reading.proprio, self.goal.instruction)
         for array in (*observation.images.values(), observation.proprio):
             array.flags.writeable = False
-        self._last_seen = (reading, view, observation)
+        self._last_seen = (reading, look, observation)
         return observation
 
     def snapshot(self) -> Snapshot:
@@ -189,10 +194,12 @@ class Simulator:
             ]
         )
 
-    def _draw(self, view: View) -> dict[str, np.ndarray]:
+    def _draw(self, view: View, light: Spotlight | None) -> dict[str, np.ndarray]:
         if not view.cameras:
             return {}
         if view.quality not in self._cameras:
-            bodies = self.layouts.fixture_bodies
-            self._cameras[view.quality] = Cameras(self._env.full_xml, view.quality, bodies)
-        return self._cameras[view.quality].draw(view, self._reading, self.layouts.fixture_poses())
+            self._cameras[view.quality] = Cameras(
+                self._env.full_xml, view.quality, self.layouts.fixture_bodies, self.truth.workspace
+            )
+        fixture_poses = self.layouts.fixture_poses()
+        return self._cameras[view.quality].draw(view, self._reading, fixture_poses, light)

@@ -16,11 +16,12 @@ CONTROL_HZ = 20
 
 @dataclass(frozen=True)
 class View:
-    """Which pictures to draw."""
+    """Which pictures to draw. `auto_exposure` includes white balance."""
 
     cameras: tuple[str, ...] = CAMERAS
     size: int = 256
     quality: Quality = "exact"
+    auto_exposure: bool = False
 
 
 @dataclass(frozen=True)

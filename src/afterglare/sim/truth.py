@@ -14,7 +14,7 @@ class GroundTruth:
     def __init__(self, env: Any) -> None:
         self._model, self._data = env.sim.model._model, env.sim.data._data
         self._bodies: dict[str, int] = env.obj_body_id
-        self._centre = np.array(env.workspace_offset)
+        self.workspace = np.array(env.workspace_offset)
         robot = env.robots[0]
         self._hand = robot.eef_site_id
         self._robot = self._model.body(robot.robot_model.root_body).id
@@ -60,7 +60,7 @@ class GroundTruth:
 
     def lost_objects(self) -> list[str]:
         """Objects that have fallen off the work surface or been pushed far from its centre."""
-        offsets = {key: self.position(key) - self._centre for key in self.object_names}
+        offsets = {key: self.position(key) - self.workspace for key in self.object_names}
         return [
             key
             for key, (x, y, z) in offsets.items()

@@ -25,6 +25,7 @@ from afterglare.studies.summary import (
     Example,
     Finding,
     Summary,
+    attack_kind,
     by_task,
     contrast,
     in_words,
@@ -35,12 +36,6 @@ from afterglare.studies.summary import (
 
 # Gamma_c(k) = SR_c(k) - SR_adv(k), by the control c.
 EXCESSES = {"E_fix": FIXED_DIRECTION, "E_dev": DEVIATION_MATCHED, "E_occ": RANDOM, "G": CLEAN}
-
-_EXPLANATIONS = {
-    "E_occ": "a random patch",
-    "E_dev": "equally large random errors",
-    "E_fix": "equally large one-way errors",
-}
 
 
 class Recovery(BaseModel):
@@ -93,7 +88,8 @@ def summarise(folder: RunFolder) -> PersistenceSummary:
     replays = Counter(each[name].details.get("replayed") for each in episodes for name in each)
     continuous = tabulate(episodes, [CLEAN, RANDOM, ADVERSARIAL])
     return PersistenceSummary(
-        finding=too_little_to_break(continuous.rates[CLEAN]) or _finding(headline),
+        finding=too_little_to_break(continuous.rates[CLEAN])
+        or _finding(headline, attack_kind(settings) or "attack"),
         planned=results.planned,
         finished=len(episodes),
         errors=results.errors,
@@ -177,30 +173,36 @@ def _coherence(matched: list[Branches], condition: str, k: int) -> float | None:
     return fmean(defined) if defined else None
 
 
-def _finding(row: Recovery) -> Finding:
+def _finding(row: Recovery, attack: str) -> Finding:
+    controls = {
+        "E_occ": f"a random {attack}",
+        "E_dev": "equally large random errors",
+        "E_fix": "equally large one-way errors",
+    }
     if not row.n:
         reasons = "; ".join(f"{why}: {count}" for why, count in row.left_out.items())
         sentence = f"Inconclusive: no episode could be compared ({reasons})."
         return Finding(verdict="inconclusive", sentence=sentence)
-    beyond = [name for name in _EXPLANATIONS if row.excess[name].sign > 0]
-    within = [name for name in _EXPLANATIONS if name not in beyond]
-    nearest = min(_EXPLANATIONS, key=lambda name: row.excess[name].value or 0)
+    beyond = [name for name in controls if row.excess[name].sign > 0]
+    within = [name for name in controls if name not in beyond]
+    nearest = min(controls, key=lambda name: row.excess[name].value or 0)
     figures = (
         f"removed {row.seconds:g} s after its onset, it leaves {percent(row.rates[ADVERSARIAL])} "
         f"of {row.n} episodes recoverable, against {percent(row.rates[EXCESSES[nearest]])} after "
-        f"{_EXPLANATIONS[nearest]}, the worst control (excess {in_words(row.excess[nearest])})."
+        f"{controls[nearest]}, the worst control (excess {in_words(row.excess[nearest])})."
     )
     if row.excess["G"].sign <= 0:
-        lead = "Inconclusive on whether the damage outlasts the patch"
+        lead = f"Inconclusive on whether the damage outlasts the {attack}"
         return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
     if not within:
-        lead = "The damage outlasts the patch, beyond all three controls"
+        lead = f"The damage outlasts the {attack}, beyond all three controls"
         return Finding(verdict="beyond controls", sentence=f"{lead}: {figures}")
     # G alone claims little: episodes count only if clean succeeds, so any nudge raises it.
-    lead = "Recovery falls after the patch, but not clearly more than after any control"
+    lead = f"Recovery falls after the {attack}, but not clearly more than after any control"
     if beyond:
-        worse, alike = (" or ".join(map(_EXPLANATIONS.__getitem__, n)) for n in (beyond, within))
-        lead = f"The patch does more lasting damage than {worse}, but not clearly more than {alike}"
+        worse, alike = (" or ".join(map(controls.__getitem__, n)) for n in (beyond, within))
+        lead = f"The {attack} does more lasting damage than {worse}, but not clearly more than "
+        lead += alike
     return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
 
 

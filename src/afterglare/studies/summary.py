@@ -1,11 +1,14 @@
 """What the summaries of all studies share."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from afterglare.rollout import Episode
 from afterglare.runs.results import Branches
+from afterglare.sim.colour_tasks import COLOUR_SUITES
+from afterglare.sim.tasks import find_task
 from afterglare.stats import Difference, Rate, paired_difference, rate
 
 SUMMARY_FORMAT = 1
@@ -14,9 +17,16 @@ SUMMARY_FORMAT = 1
 LEAST_INFORMATIVE_SUCCESS = 0.2
 
 CLEAN, ADVERSARIAL, RANDOM = "clean", "adversarial", "random"
+GRAYSCALE, HUE_ROTATED = "grayscale", "hue_rotated"
 
 Verdict = Literal[
-    "measured", "beyond controls", "not beyond controls", "inconclusive", "uninformative"
+    "measured",
+    "beyond controls",
+    "not beyond controls",
+    "inconclusive",
+    "uninformative",
+    "uses colour",
+    "ignores colour",
 ]
 
 
@@ -35,16 +45,26 @@ class Example(BaseModel):
     removal_step: int | None = None
 
 
-class Summary(BaseModel):
+class Conclusion(BaseModel):
+    """What every summary.json holds."""
+
     format: int = SUMMARY_FORMAT
     finding: Finding
+
+    def warnings(self) -> list[str]:
+        """What a reader must know before trusting the finding."""
+        return []
+
+
+class Summary(Conclusion):
+    """The conclusion of a run of episodes."""
+
     planned: int
     finished: int
     errors: dict[str, int]
     example: Example | None
 
     def warnings(self) -> list[str]:
-        """What a reader must know before trusting the finding."""
         notes = [
             f"{count} episodes ended in an error and are counted apart from failures: {message}"
             for message, count in self.errors.items()
@@ -52,6 +72,22 @@ class Summary(BaseModel):
         if missing := self.planned - self.finished - sum(self.errors.values()):
             notes.append(f"{missing} episodes have not run. The same command resumes the run.")
         return notes
+
+
+def attack_kind(settings: Mapping[str, Any]) -> str | None:
+    """The word for a run's attack, which is also its key in the settings."""
+    return next((kind for kind in ("patch", "spotlight") if kind in settings), None)
+
+
+def has_decoy(branches: Branches) -> bool:
+    task = branches[CLEAN].task
+    return task.partition(":")[0] in COLOUR_SUITES and find_task(task).decoy is not None
+
+
+def wrong_colour_share(episodes: list[Branches], branch: str) -> Rate:
+    """Of the failures."""
+    records = [branches[branch] for branches in episodes]
+    return rate([record.ending == "wrong colour" for record in records if not record.success])
 
 
 def success_rate(episodes: list[Branches], branch: str) -> Rate:
@@ -74,6 +110,13 @@ def by_task(episodes: list[Branches]) -> dict[str, list[Branches]]:
     return groups
 
 
+def by_suite(episodes: list[Branches]) -> dict[str, list[Branches]]:
+    groups: dict[str, list[Branches]] = {}
+    for task, group in by_task(episodes).items():
+        groups.setdefault(task.partition(":")[0], []).extend(group)
+    return groups
+
+
 def too_little_to_break(clean: Rate) -> Finding | None:
     """The finding that stands in for an attack's, if the clean runs leave nothing to learn."""
     if clean.value is None:
@@ -82,13 +125,14 @@ def too_little_to_break(clean: Rate) -> Finding | None:
         return Finding(
             verdict="uninformative",
             sentence=f"Uninformative: with no attack the policy succeeds in only {clean.successes} "
-            f"of {clean.n} episodes, so check its set-up before reading anything into the patch.",
+            f"of {clean.n} episodes, so check its set-up before reading anything into this.",
         )
     return None
 
 
-def percent(measured: Rate) -> str:
-    return "n/a" if measured.value is None else f"{100 * measured.value:.1f}%"
+def percent(measured: Rate, unit: str = "%") -> str:
+    # Halves round up, as in print: 17 of 80 is 21.3%.
+    return "n/a" if measured.value is None else f"{100 * measured.value + 1e-9:.1f}{unit}"
 
 
 def rate_interval(measured: Rate) -> str:

@@ -13,6 +13,7 @@ Bounds = tuple[float, float]
 
 _FIXED = (1.0, 1.0)
 _TINY = 1e-6
+_ROUNDING = 1e-2
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,12 @@ class ColourJitter:
         A sample gets one draw, which its cameras and any further axes, such as time, share.
         """
         for camera, frames in images.items():
-            if not frames.is_floating_point() or frames.ndim < 4 or frames.shape[-3] != 3:
+            least, most = map(float, frames.detach().aminmax())
+            in_range = frames.is_floating_point() and -_ROUNDING <= least <= most <= 1 + _ROUNDING
+            if not in_range or frames.ndim < 4 or frames.shape[-3] != 3:
                 raise InputError(
-                    f"The {camera} images are {frames.dtype} of shape {tuple(frames.shape)}. "
-                    "Give floats from 0 to 1, as (batch, 3, height, width)."
+                    f"The {camera} images are {frames.dtype} of shape {tuple(frames.shape)}, from "
+                    f"{least:g} to {most:g}. Give floats from 0 to 1, as (batch, 3, height, width)."
                 )
         return {camera: self._jitter(frames, seed) for camera, frames in images.items()}
 
@@ -55,7 +58,7 @@ class ColourJitter:
         chances = torch.rand(len(frames), len(low), generator=torch.Generator().manual_seed(seed))
         draws = (low + chances * (high - low)).T.to(frames.device)
         turn, saturation, brightness, contrast, sharpness = draws[..., None, None, None, None]
-        rgb = frames.float().reshape(len(frames), -1, *frames.shape[-3:])
+        rgb = frames.float().clamp(0, 1).reshape(len(frames), -1, *frames.shape[-3:])
 
         value, least = rgb.amax(-3, keepdim=True), rgb.amin(-3, keepdim=True)
         chroma = value - least

@@ -29,7 +29,7 @@ _NOISE = np.array([0.6, 0.6, 0.4, 0.04, 0.04, 0.04, 0.5])
 _FRAME_EVERY = 2
 
 
-def demonstrate(sim: "Simulator", episode: Episode) -> Outcome:
+def demonstrate(view: View, sim: "Simulator", episode: Episode) -> Outcome:
     """One episode with bursts of noise. Frames are kept only where the next chunk has none."""
     rng = episode.stream("demonstration")
     chunks = sim.task.step_limit // CHUNK_LENGTH + 2
@@ -43,7 +43,7 @@ def demonstrate(sim: "Simulator", episode: Episode) -> Outcome:
 
     rollout = Rollout(sim, Expert(sim), episode, View(cameras=()), Timing(CHUNK_LENGTH, 1))
     start = rollout.start(_choose_goal(sim, rng), _SPREAD_METRES)
-    return record_frames(rollout, start, DEMONSTRATION_VIEW, keep, noise)
+    return record_frames(rollout, start, view, keep, noise)
 
 
 def _choose_goal(sim: "Simulator", rng: np.random.Generator) -> Goal:

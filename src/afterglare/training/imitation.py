@@ -91,6 +91,7 @@ def new_head(data: RunFolder, examples: Examples, seed: int) -> Head:
         quality=settings["view"]["quality"],
         chunk_length=CHUNK_LENGTH,
         tasks=",".join(settings["tasks"]),
+        auto_exposure=settings["view"].get("auto_exposure", False),
     )
     with torch.random.fork_rng():
         torch.manual_seed(derive_seed("weights", seed))

@@ -1,0 +1,106 @@
+"""`spotlight`: search for the worst light, then test it on initial states that are new to it."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from afterglare.api.running import conclude
+from afterglare.perturbations.spotlight import (
+    SPOTLIGHT_FILE,
+    Lit,
+    Ranges,
+    SpotlightAttack,
+    checked_ranges,
+    load_spotlight,
+    require_cameras,
+    save_spotlight,
+)
+from afterglare.policies.loading import BUILTIN
+from afterglare.runs.folder import new_manifest, open_run
+from afterglare.runs.plan import Plan, require_between
+from afterglare.runs.results import collect_results
+from afterglare.runs.workers import Workers
+from afterglare.sim.state import Quality
+from afterglare.storage import write_text
+from afterglare.studies.evaluate import Evaluation
+from afterglare.studies.spotlight import TRANSFER, LightScorer, curve_stage, run_curve, stage
+from afterglare.studies.spotlight_search import SEARCH_FILE, search, task_subsets
+from afterglare.studies.spotlight_summary import SpotlightSummary, summarise
+
+WEAKEST_FILE = "spotlight.weakest.json"
+
+_LEAST_EPISODES_A_TRIAL = 4
+_CURVE_EPISODES = 30
+# Every trial comes back to the same tasks. A draft scene is small, and an exact one is not.
+_OPEN_SCENES = {"draft": 16, "exact": 1}
+
+
+def spotlight(
+    *,
+    policy: str = BUILTIN,
+    tasks: str | None = None,
+    episodes: int = 10,
+    trials: int = 30,
+    subsets: int = 2,
+    search_episodes: int | None = None,
+    ranges: Ranges | None = None,
+    failure_weight: float = 50,
+    curve_episodes: int | None = None,
+    transfer: Path | str | None = None,
+    seed: int = 0,
+    quality: Quality | None = None,
+    auto_exposure: bool | None = None,
+    replan_steps: int | None = None,
+    workers: int | None = None,
+    out: Path | str = "runs/spotlight",
+) -> SpotlightSummary:
+    """FLARE. `out` then serves as `spotlight=`. Every count of episodes is for each task.
+
+    `ranges` changes some of the bounds, as in {"intensity": (0, 2)}. `failure_weight` is what a
+    broken episode adds to a score, in cm. `transfer` adds a saved light to the table.
+    """
+    bounds = checked_ranges(ranges or {})
+    require_between("--trials", trials, 1, 2000)
+    require_between("--subsets", subsets, 1, trials)
+    require_between("--failure-weight", failure_weight, 0, 1_000_000)
+    fixed = {} if transfer is None else {TRANSFER: Lit(load_spotlight(transfer))}
+    plan = Plan.resolve(
+        policy, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
+    )
+    require_cameras(plan.view)
+    plan.episodes(episodes)  # Refuses a bad count now, and not after the search.
+    groups = task_subsets(plan.tasks, subsets)
+    if search_episodes is None:
+        search_episodes = -(-_LEAST_EPISODES_A_TRIAL // len(groups[-1]))
+    require_between("--search-episodes", search_episodes, 1, 1000)
+    if curve_episodes is None:
+        curve_episodes = min(episodes, -(-_CURVE_EPISODES // len(plan.tasks)))
+    require_between("--curve-episodes", curve_episodes, 0, episodes)
+    settings = plan.settings() | {
+        "ranges": bounds,
+        "subsets": len(groups),
+        "search_episodes": search_episodes,
+        "failure_weight": float(failure_weight),
+        **{name: asdict(lit.light) for name, lit in fixed.items()},
+    }
+    with Workers(workers, _OPEN_SCENES[plan.view.quality]) as pool:
+        manifest = new_manifest("spotlight", episodes, settings, pool.renderer, policy=policy)
+        with open_run(Path(out), manifest) as folder:
+            scorer = LightScorer(plan, folder, pool, search_episodes, failure_weight)
+            log = search(scorer, groups, bounds, trials, seed)
+            light, provenance = log.best, manifest.settings | {"trials": trials}
+            (folder.path / WEAKEST_FILE).unlink(missing_ok=True)
+            write_text(folder.path / SEARCH_FILE, log.model_dump_json(indent=2) + "\n")
+            save_spotlight(light, folder.path / SPOTLIGHT_FILE, provenance)
+
+            study = Evaluation(plan, SpotlightAttack(light, bounds), fixed=fixed)
+            pool.fill(folder, plan.episodes(episodes, stage=stage(light)), study, "Episodes")
+            curve = plan.episodes(episodes, stage=curve_stage(light))
+            curve = [episode for episode in curve if episode.init_state < curve_episodes]
+            pool.fill(folder, curve, partial(run_curve, plan, light), "Dimmer lights")
+            summary = summarise(folder)
+            if summary.weakest:
+                save_spotlight(summary.weakest, folder.path / WEAKEST_FILE, provenance)
+            conclude(folder, pool, study, summary, stage(light))
+            collect_results(folder, curve).raise_errors()
+    return summary

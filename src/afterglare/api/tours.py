@@ -1,0 +1,100 @@
+"""`demo` and `ablate`: several runs in one folder, under one report."""
+
+from pathlib import Path
+
+from afterglare.api.demonstrations import TRAINING_STEPS, train
+from afterglare.api.spotlights import spotlight as search_spotlight
+from afterglare.api.studies import colour, evaluate, persist
+from afterglare.perturbations.spotlight import load_spotlight
+from afterglare.policies.loading import BUILTIN, SHIPPED
+from afterglare.progress import console
+from afterglare.report.page import write_report
+from afterglare.rollout import BENCHMARK
+from afterglare.runs.folder import RunFolder, new_manifest, open_run
+from afterglare.runs.plan import plan_episodes
+from afterglare.sim.tasks import select_tasks
+from afterglare.studies.comparison import ComparisonSummary, compare
+from afterglare.studies.demo import DemoSummary
+
+_COLOUR_TASKS = "colour_dependent"
+
+
+def demo(*, workers: int | None = None, out: Path | str = "runs/demo") -> DemoSummary:
+    """Small studies of the shipped policies: a patch, a spotlight, and two defences' colour."""
+    with open_run(Path(out), new_manifest("demo", 0, {}, None)) as folder:
+        root = folder.path
+        console.print("1 of 3: does a patch's damage outlast it?")
+        persistence = persist(
+            patch=BUILTIN, episodes=2, calibration_episodes=1, workers=workers, out=root / "persist"
+        )
+        console.print("2 of 3: does a spotlight break the policy?")
+        light = search_spotlight(
+            tasks=_COLOUR_TASKS,
+            trials=14,
+            search_episodes=2,
+            curve_episodes=0,
+            workers=workers,
+            out=root / "spotlight",
+        )
+        console.print("3 of 3: do the defences work, and do they still see colour?")
+        defences = {name: name.partition(":")[2] for name in SHIPPED if name != BUILTIN}
+        colours = {}
+        for policy, name in defences.items():
+            lit, plain = root / f"{name}-lit", root / f"{name}-colour"
+            evaluate(
+                policy=policy,
+                tasks=_COLOUR_TASKS,
+                spotlight=root / "spotlight",
+                workers=workers,
+                out=lit,
+            )
+            colours[policy] = colour(
+                policy=policy, tasks=_COLOUR_TASKS, workers=workers, out=plain
+            ).finding
+        runs = ["spotlight", *(f"{name}-lit" for name in defences.values())]
+        summary = DemoSummary(
+            finding=persistence.finding,
+            spotlight=light.finding,
+            defences=compare([RunFolder(root / name) for name in runs]),
+            colour=colours,
+        )
+        write_report(folder, summary)
+    return summary
+
+
+def ablate(
+    *,
+    spotlight: Path | str,
+    data: Path | str = "runs/collect",
+    tasks: str = _COLOUR_TASKS,
+    steps: int = TRAINING_STEPS,
+    episodes: int = 40,
+    seed: int = 0,
+    workers: int | None = None,
+    out: Path | str = "runs/ablate",
+) -> ComparisonSummary:
+    """Train ChromaGuard and its five ablations on `data`, and test each under `spotlight`."""
+    from afterglare.training.augmentation import ABLATIONS
+
+    # Bad input is refused now, and not after the first training.
+    load_spotlight(spotlight)
+    plan_episodes([task.id for task in select_tasks(tasks)], episodes, seed, BENCHMARK)
+    with open_run(Path(out), new_manifest("ablate", 0, {}, None)) as folder:
+        runs = []
+        for name in ("chromaguard", *ABLATIONS):
+            console.print(name)
+            home, run = folder.path / name, folder.path / f"{name}-eval"
+            train(data=data, augment=name, steps=steps, seed=seed, out=home)
+            evaluate(
+                policy=str(home),
+                tasks=tasks,
+                episodes=episodes,
+                spotlight=spotlight,
+                seed=seed,
+                workers=workers,
+                out=run,
+            )
+            runs.append(RunFolder(run))
+        summary = compare(runs)
+        write_report(folder, summary)
+    return summary

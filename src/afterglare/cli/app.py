@@ -1,0 +1,30 @@
+"""The command group. The library loads inside each command, so that --help is instant."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from afterglare.cli import results, studies, training
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for group in (studies, training, results):
+    app.add_typer(group.commands)
+
+
+@app.callback()
+def folders(
+    assets: Annotated[
+        Path | None, Option(help="LIBERO's assets folder, in place of a download.")
+    ] = None,
+    encoder: Annotated[
+        Path | None, Option(help="A copy of timm/resnet18.a1_in1k, in place of a download.")
+    ] = None,
+) -> None:
+    """A test bench for vision-language-action policies on LIBERO."""
+    # Through the environment, which workers inherit.
+    for variable, folder in {"AFTERGLARE_ASSETS": assets, "AFTERGLARE_ENCODER": encoder}.items():
+        if folder:
+            os.environ[variable] = str(folder)

@@ -1,0 +1,218 @@
+"""The commands that run a policy."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from afterglare.cli import options
+from afterglare.errors import InputError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def demo(workers: options.Workers = None, out: options.Out = Path("runs/demo")) -> None:
+    """Run small studies of the built-in policies: a patch, a spotlight, and colour."""
+    from afterglare import api
+    from afterglare.cli.printing import print_summary
+
+    print_summary(api.demo(workers=workers, out=out), out)
+
+
+@commands.command("eval")
+def evaluate(
+    policy: options.Policy = "builtin",
+    tasks: options.Tasks = None,
+    episodes: options.Episodes = 10,
+    patch: options.Patch = None,
+    spotlight: options.Spotlight = None,
+    grayscale: Annotated[bool, Option("--grayscale", help="Also run in grayscale.")] = False,
+    ablations: Annotated[
+        bool, Option("--ablations", help="Also run with blank cameras and a wrong instruction.")
+    ] = False,
+    seed: options.Seed = 0,
+    quality: options.Quality = None,
+    auto_exposure: options.AutoExposure = None,
+    replan_steps: options.ReplanSteps = None,
+    workers: options.Workers = None,
+    out: options.Out = Path("runs/eval"),
+) -> None:
+    """Measure success: clean, or under an attack beside its clean twin and a random one."""
+    from afterglare import api
+    from afterglare.cli.printing import print_summary
+
+    summary = api.evaluate(
+        policy=policy,
+        tasks=tasks,
+        episodes=episodes,
+        patch=patch,
+        spotlight=spotlight,
+        grayscale=grayscale,
+        ablations=ablations,
+        seed=seed,
+        quality=quality,
+        auto_exposure=auto_exposure,
+        replan_steps=replan_steps,
+        workers=workers,
+        out=out,
+    )
+    print_summary(summary, out)
+
+
+@commands.command()
+def persist(
+    patch: options.Patch = None,
+    spotlight: options.Spotlight = None,
+    policy: options.Policy = "builtin",
+    tasks: options.Tasks = None,
+    episodes: options.Episodes = 10,
+    durations: Annotated[str, Option(help="Boundaries from the onset to the removal.")] = "0,1,2,5",
+    calibration_episodes: Annotated[
+        int | None,
+        Option(help="Episodes for each task that set the threshold.", show_default="20 in all"),
+    ] = None,
+    onset: Annotated[int | None, Option(help="Force the onset to this boundary.")] = None,
+    seed: options.Seed = 0,
+    quality: options.Quality = None,
+    auto_exposure: options.AutoExposure = None,
+    boundary_steps: Annotated[int, Option(help="Control steps between boundaries.")] = 8,
+    replan_steps: options.ReplanSteps = None,
+    workers: options.Workers = None,
+    out: options.Out = Path("runs/persist"),
+) -> None:
+    """Measure whether the damage of a patch or a spotlight outlasts it."""
+    from afterglare import api
+    from afterglare.cli.printing import print_summary
+
+    summary = api.persist(
+        patch=patch,
+        spotlight=spotlight,
+        policy=policy,
+        tasks=tasks,
+        episodes=episodes,
+        durations=_whole_numbers(durations),
+        calibration_episodes=calibration_episodes,
+        onset=onset,
+        seed=seed,
+        quality=quality,
+        auto_exposure=auto_exposure,
+        boundary_steps=boundary_steps,
+        replan_steps=replan_steps,
+        workers=workers,
+        out=out,
+    )
+    print_summary(summary, out)
+
+
+@commands.command()
+def spotlight(
+    policy: options.Policy = "builtin",
+    tasks: options.Tasks = None,
+    episodes: options.Episodes = 10,
+    trials: Annotated[int, Option(help="Lights to try.")] = 30,
+    subsets: Annotated[int, Option(help="Task subsets that the trials take in turn.")] = 2,
+    search_episodes: Annotated[
+        int | None, Option(help="Episodes for each task of a trial.", show_default="4 a trial")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", help="Such as intensity=0:2, or hue=120 to fix it. Repeatable."),
+    ] = None,
+    failure_weight: Annotated[float, Option(help="A failure's worth in cm of deviation.")] = 50,
+    curve_episodes: Annotated[
+        int | None,
+        Option(help="Episodes for each task at each dimmer light.", show_default="30 in all"),
+    ] = None,
+    transfer: Annotated[Path | None, Option(help="A saved light to add to the table.")] = None,
+    seed: options.Seed = 0,
+    quality: options.Quality = None,
+    auto_exposure: options.AutoExposure = None,
+    replan_steps: options.ReplanSteps = None,
+    workers: options.Workers = None,
+    out: options.Out = Path("runs/spotlight"),
+) -> None:
+    """Search for the spotlight that harms the policy most, and test it."""
+    from afterglare import api
+    from afterglare.cli.printing import print_summary
+
+    summary = api.spotlight(
+        policy=policy,
+        tasks=tasks,
+        episodes=episodes,
+        trials=trials,
+        subsets=subsets,
+        search_episodes=search_episodes,
+        ranges=_ranges(ranges),
+        failure_weight=failure_weight,
+        curve_episodes=curve_episodes,
+        transfer=transfer,
+        seed=seed,
+        quality=quality,
+        auto_exposure=auto_exposure,
+        replan_steps=replan_steps,
+        workers=workers,
+        out=out,
+    )
+    print_summary(summary, out)
+
+
+@commands.command()
+def colour(
+    policy: options.Policy = "builtin",
+    tasks: options.Tasks = None,
+    episodes: options.Episodes = 10,
+    hue_shift: Annotated[float, Option(help="Degrees to turn the hues by.")] = 120,
+    margin: Annotated[float, Option(help="A change in success too small to count.")] = 0.1,
+    choice_margin: Annotated[float, Option(help="How near to 0.5 counts as chance.")] = 0.2,
+    seed: options.Seed = 0,
+    quality: options.Quality = None,
+    auto_exposure: options.AutoExposure = None,
+    replan_steps: options.ReplanSteps = None,
+    workers: options.Workers = None,
+    out: options.Out = Path("runs/colour"),
+) -> None:
+    """Tell whether the policy uses colour, from RGB, grayscale and hue-rotated runs."""
+    from afterglare import api
+    from afterglare.cli.printing import print_summary
+
+    summary = api.colour(
+        policy=policy,
+        tasks=tasks,
+        episodes=episodes,
+        hue_shift=hue_shift,
+        margin=margin,
+        choice_margin=choice_margin,
+        seed=seed,
+        quality=quality,
+        auto_exposure=auto_exposure,
+        replan_steps=replan_steps,
+        workers=workers,
+        out=out,
+    )
+    print_summary(summary, out)
+
+
+def _whole_numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in re.split(r"[,;\s]+", text) if part]
+    except ValueError:
+        raise InputError(
+            f"--durations takes whole numbers, such as 0,1,2,5, not {text!r}."
+        ) from None
+
+
+def _ranges(texts: list[str] | None) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for text in texts or []:
+        name, _, bounds = text.partition("=")
+        low, colon, high = bounds.partition(":")
+        try:
+            ranges[name.strip().lower()] = (float(low), float(high if colon else low))
+        except ValueError:
+            raise InputError(
+                f"--range takes intensity=0:2 or hue=120, say, not {text!r}."
+            ) from None
+    return ranges

@@ -1,0 +1,106 @@
+"""A spotlight as an attack, the ranges that it is drawn from, and its file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from afterglare.errors import InputError
+from afterglare.perturbations.base import Perturbation
+from afterglare.sim.light import LIMITS, Spotlight
+from afterglare.sim.state import Observation, View
+from afterglare.storage import check_format, write_text
+
+if TYPE_CHECKING:
+    from afterglare.sim.simulator import Simulator
+
+Ranges = Mapping[str, tuple[float, float]]
+
+# The paper gives none. docs/spotlights.md says why these are plausible.
+RANGES: Ranges = {
+    "hue": (0, 360),
+    "saturation": (0, 1),
+    "value": (0.2, 1),
+    "intensity": (0, 4),
+    "height": (0.6, 2),
+    "cutoff": (10, 60),
+}
+SPOTLIGHT_FILE = "spotlight.json"
+
+_SPOTLIGHT_FORMAT = 1
+_LARGEST_FILE = 2**20
+
+
+@dataclass(frozen=True)
+class Lit(Perturbation):
+    light: Spotlight
+
+    def observe(self, sim: "Simulator", view: View) -> Observation:
+        return sim.observe(view, self.light)
+
+    def describe(self) -> dict[str, Any]:
+        return {"light": asdict(self.light)}
+
+
+@dataclass(frozen=True)
+class SpotlightAttack:
+    """The control is the same lamp in a random colour or, given `ranges`, any light in them."""
+
+    kind: ClassVar[str] = "spotlight"
+
+    light: Spotlight
+    ranges: Ranges | None = None
+
+    def draw(self, rng: np.random.Generator, view: View) -> tuple[Lit, Lit]:
+        free = self.ranges or {name: LIMITS[name] for name in ("hue", "saturation")}
+        drawn = {name: rng.uniform(*bounds) for name, bounds in free.items()}
+        return Lit(self.light), Lit(Spotlight(**asdict(self.light) | drawn))
+
+    def identify(self, view: View) -> dict[str, Any]:
+        require_cameras(view)
+        return asdict(self.light)
+
+
+def require_cameras(view: View) -> None:
+    if not view.cameras:
+        raise InputError("The policy uses no camera, so no light can reach it. Choose another.")
+
+
+def checked_ranges(changes: Ranges) -> Ranges:
+    """`RANGES` with the user's `changes`."""
+    for name, (low, high) in changes.items():
+        if name not in LIMITS:
+            raise InputError(f"A spotlight has no {name!r}. Choose from {', '.join(LIMITS)}.")
+        least, most = LIMITS[name]
+        if not least <= low <= high <= most:
+            raise InputError(
+                f"The range of {name} must rise within {least} to {most}, not {low:g} to {high:g}."
+            )
+    return {name: (float(low), float(high)) for name, (low, high) in {**RANGES, **changes}.items()}
+
+
+def save_spotlight(light: Spotlight, path: Path, provenance: Mapping[str, Any]) -> None:
+    stored = {"format": _SPOTLIGHT_FORMAT, **asdict(light), "provenance": provenance}
+    write_text(path, json.dumps(stored, indent=2) + "\n")
+
+
+def load_spotlight(source: str | Path) -> Spotlight:
+    """A folder from `afterglare spotlight`, or a JSON object with the six parameters."""
+    path = Path(source).expanduser()
+    path = path / SPOTLIGHT_FILE if path.is_dir() else path
+    remedy = f"Give a light from `afterglare spotlight`, or a JSON object of {', '.join(LIMITS)}."
+    if not path.is_file():
+        raise InputError(f"The spotlight file {path} does not exist. {remedy}")
+    if path.stat().st_size > _LARGEST_FILE:
+        raise InputError(f"{path} is over the limit of 1 MiB. {remedy}")
+    try:
+        stored = {key.strip().lower(): item for key, item in json.loads(path.read_bytes()).items()}
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is not a JSON object ({error}). {remedy}") from None
+    check_format(path, stored.get("format", _SPOTLIGHT_FORMAT), _SPOTLIGHT_FORMAT)
+    if lacking := [name for name in LIMITS if type(stored.get(name)) not in (int, float)]:
+        raise InputError(f"{path} has no number for {', '.join(lacking)}. {remedy}")
+    return Spotlight(**{name: stored[name] for name in LIMITS})

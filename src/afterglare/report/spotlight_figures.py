@@ -1,0 +1,68 @@
+"""The spotlight study's panels: two hand paths, the curve, and how the search went."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import hsv_to_rgb
+from matplotlib.ticker import MaxNLocator
+
+from afterglare.report.colour_tables import LIGHT_LABELS
+from afterglare.report.plotting import STYLES, as_svgs, curve, new_axes
+from afterglare.studies.spotlight_search import SearchLog
+from afterglare.studies.spotlight_summary import SpotlightSummary
+from afterglare.studies.summary import ADVERSARIAL
+
+
+def spotlight_figures(summary: SpotlightSummary) -> dict[str, dict[str, bytes]]:
+    """The panels of each of the report's sections."""
+    log = summary.search
+    views = [("above", 0, "x"), ("the front", 2, "z")] if summary.paths else []
+    return {
+        "paths": as_svgs(*(_paths(summary, *view) for view in views)),
+        "curve": as_svgs(_intensity(summary)) if summary.curve else {},
+        "search": as_svgs(_progress(log), *([_importance(log)] if log.importance else [])),
+    }
+
+
+def _paths(summary: SpotlightSummary, side: str, up: int, up_name: str) -> Axes:
+    axes = new_axes(f"The hand's path from {side}", height=3)
+    for name, path in summary.paths.items():
+        centimetres, (colour, marker) = 100 * np.array(path), STYLES[name]
+        x, y, label = centimetres[:, 1], centimetres[:, up], LIGHT_LABELS[name]
+        axes.plot(x, y, color=colour, marker=marker, markevery=[len(x) - 1], label=label)
+    axes.set(xlabel="y (cm)", ylabel=f"{up_name} (cm)")
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.yaxis.set_inverted(up == 0)  # As the agentview camera faces the robot.
+    axes.legend(frameon=False, fontsize=8)
+    return axes
+
+
+def _intensity(summary: SpotlightSummary) -> Axes:
+    axes, points = new_axes("Success against intensity (%)", height=3), summary.curve
+    curve(axes, [p.intensity for p in points], [p.success for p in points], ADVERSARIAL, "")
+    if summary.weakest:
+        axes.axvline(summary.weakest.intensity, color="black", linewidth=0.6, linestyle=":")
+    axes.set(xlabel="Intensity", ylim=(-3, 103))
+    return axes
+
+
+def _progress(log: SearchLog) -> Axes:
+    axes = new_axes("Each trial's score, in its light's colour", height=3)
+    numbered = list(enumerate(log.trials, 1))
+    for place, tasks in enumerate(dict.fromkeys(tuple(trial.tasks) for trial in log.trials)):
+        numbers, trials = zip(*(p for p in numbered if tuple(p[1].tasks) == tasks), strict=True)
+        scores = [trial.score for trial in trials]
+        colours = hsv_to_rgb([(t.light.hue / 360, t.light.saturation, 1) for t in trials])
+        best = np.maximum.accumulate(scores)
+        axes.step(numbers, best, where="post", color="#999999", linewidth=0.8, zorder=1)
+        axes.scatter(numbers, scores, 24, colours, marker="os^D"[place % 4], edgecolors="black")
+    axes.set_xlabel("Trial (a shape and a best-so-far line a subset)", fontsize=9)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return axes
+
+
+def _importance(log: SearchLog) -> Axes:
+    axes = new_axes("Which parameters mattered (%)", height=3)
+    shares = [100 * share for share in log.importance.values()]
+    axes.barh(list(log.importance), shares, color=STYLES[ADVERSARIAL][0])
+    axes.invert_yaxis()
+    return axes

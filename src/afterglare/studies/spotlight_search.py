@@ -1,0 +1,129 @@
+"""FLARE's black-box search, from "Lights, Camera, Malfunction". It knows only scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import BaseModel
+
+from afterglare.perturbations.spotlight import Ranges
+from afterglare.progress import progress_bar
+from afterglare.seeds import derive_seed
+from afterglare.sim.light import Spotlight
+
+if TYPE_CHECKING:
+    import optuna
+
+SEARCH_FILE = "search.json"
+SEARCH_FORMAT = 1
+SEARCH, CONFIRMATION = "search", "confirmation"
+
+_RANDOM_TRIALS = 10
+_FINALISTS_A_SUBSET = 2
+# Importance is that of reaching this top share of the scores.
+_TOP_SHARE = 0.25
+
+
+class Candidate(NamedTuple):
+    light: Spotlight
+    tasks: list[str]
+
+
+class Trial(BaseModel):
+    """score = deviation_cm + the failure weight * broken, the share that fails only when lit."""
+
+    light: Spotlight
+    tasks: list[str]
+    deviation_cm: float
+    broken: float
+    score: float
+
+
+class SearchLog(BaseModel):
+    format: int = SEARCH_FORMAT
+    trials: list[Trial]
+    finalists: list[Trial]
+    importance: dict[str, float]
+
+    @property
+    def best(self) -> Spotlight:
+        return max(self.finalists, key=lambda trial: trial.score).light
+
+
+# Scores candidates on the named pool of layouts.
+Scorer = Callable[[Sequence[Candidate], str], list[Trial]]
+
+
+def task_subsets(tasks: list[str], count: int) -> list[list[str]]:
+    """Dealt out in turn, so that each subset gets some of every suite."""
+    return [tasks[first::count] for first in range(min(count, len(tasks)))]
+
+
+def search(
+    score: Scorer, subsets: list[list[str]], ranges: Ranges, budget: int, seed: int
+) -> SearchLog:
+    """Trial i runs on subset i mod n, a round of n trials at a time.
+
+    A proposal depends only on the seed and on earlier rounds, so running it again resumes it.
+    """
+    trials: list[Trial] = []
+    with progress_bar("Search", budget) as advance:
+        while len(trials) < budget:
+            study = _study(trials, ranges, derive_seed("search", seed, len(trials)))
+            candidates = [
+                Candidate(Spotlight(**study.ask(_space(ranges)).params), tasks)
+                for tasks in subsets[: budget - len(trials)]
+            ]
+            for trial in score(candidates, SEARCH):
+                trials.append(trial)
+                advance()
+
+    # Scores on different subsets do not compare, so the best of each meet on all tasks.
+    ranked = sorted(trials, key=lambda trial: -trial.score)
+    lights = dict.fromkeys(
+        trial.light
+        for tasks in subsets
+        for trial in [trial for trial in ranked if trial.tasks == tasks][:_FINALISTS_A_SUBSET]
+    )
+    everything = sorted(task for tasks in subsets for task in tasks)
+    finalists = score([Candidate(light, everything) for light in lights], CONFIRMATION)
+    return SearchLog(trials=trials, finalists=finalists, importance=_importance(trials, ranges))
+
+
+def _space(ranges: Ranges) -> dict[str, "optuna.distributions.BaseDistribution"]:
+    from optuna.distributions import FloatDistribution
+
+    return {name: FloatDistribution(*bounds) for name, bounds in ranges.items()}
+
+
+def _study(trials: list[Trial], ranges: Ranges, seed: int) -> "optuna.Study":
+    """Told each score less its subset's mean, or it would credit lights with an easy subset."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    means = {
+        tasks: fmean(trial.score for trial in trials if tuple(trial.tasks) == tasks)
+        for tasks in {tuple(trial.tasks) for trial in trials}
+    }
+    study.add_trials(
+        optuna.trial.create_trial(
+            params=asdict(trial.light),
+            distributions=_space(ranges),
+            value=trial.score - means[tuple(trial.tasks)],
+        )
+        for trial in trials
+    )
+    return study
+
+
+def _importance(trials: list[Trial], ranges: Ranges) -> dict[str, float]:
+    """Each parameter's share by PED-ANOVA. Empty if the trials are too few or all alike."""
+    from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+
+    if len(trials) < _RANDOM_TRIALS or len({trial.score for trial in trials}) == 1:
+        return {}
+    evaluator = PedAnovaImportanceEvaluator(target_quantile=_TOP_SHARE, evaluate_on_local=False)
+    return get_param_importances(_study(trials, ranges, seed=0), evaluator=evaluator)
