@@ -95,10 +95,12 @@ def test_a_narrow_beam_lands_on_a_table_that_has_only_corners(simulator):
     assert (added(sim, replace(GREEN, height=0.6, cutoff=15))[..., 1] > 10).sum() > 100
 
 
-def test_the_living_room_s_ceiling_fan_does_not_block_the_light(simulator):
+def test_invisible_markers_cast_no_shadow(simulator):
     sim = simulator("libero_10:0")
     sim.reset(sim.layouts.benchmark(0))
-    assert (added(sim, replace(GREEN, height=1.2, cutoff=45))[70:, :70, 1] > 10).mean() > 0.8
+    for height in (0.8, 1.2, 2):
+        more = added(sim, replace(GREEN, height=height, cutoff=45))
+        assert (more[84:, 20:70, 1] > 5).all()
 
 
 def test_auto_exposure_undoes_a_broad_light_s_glare_and_cast(simulator):

@@ -27,13 +27,6 @@ def _gl_context() -> Any:
     return context
 
 
-def _room_geoms(model: Any, fixture_bodies: list[int]) -> set[int]:
-    """What cannot move, and is no part of the robot or of the task's fixtures."""
-    movers = model.body_rootid[model.jnt_bodyid]
-    owners = model.body_rootid[model.geom_bodyid]
-    return set(np.flatnonzero(~np.isin(owners, [*movers, *fixture_bodies])).tolist())
-
-
 class Cameras:
     def __init__(
         self, full_xml: str, quality: Quality, fixture_bodies: list[int], workspace: np.ndarray
@@ -41,7 +34,6 @@ class Cameras:
         self._model = mujoco.MjModel.from_xml_string(picture_xml(full_xml, quality))
         self._data = mujoco.MjData(self._model)
         self._fixture_bodies, self._workspace = fixture_bodies, workspace
-        self._room = _room_geoms(self._model, fixture_bodies)
         self._scene = mujoco.MjvScene(self._model, maxgeom=_MOST_GEOMS)
         self._options = mujoco.MjvOption()
         self._options.geomgroup[0] = 0  # Collision shapes.
@@ -110,9 +102,9 @@ class Cameras:
         lamp.cutoff, lamp.exponent = _WIDEST_CUTOFF, 0
         self._context.shadowScale = light.cutoff / _WIDEST_CUTOFF
         for geom in scene.geoms[: scene.ngeom]:
-            # Decor casts no shadow. The living room's ceiling fan would shade most of its table.
-            if geom.objid in self._room and geom.objtype == mujoco.mjtObj.mjOBJ_GEOM:
-                geom.category = mujoco.mjtCatBit.mjCAT_DECOR
+            # Unseen markers would cast shadows, and robosuite runs a 20 m rod through the hand.
+            if geom.rgba[3] <= 0:
+                geom.type = mujoco.mjtGeom.mjGEOM_NONE
         depth = np.empty((size, size), np.float32)
         scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
         lit = self._render(size, depth)
