@@ -87,6 +87,23 @@ def test_the_builtin_policy_sees_and_reads(cli, tmp_path):
     assert rates["wrong_instruction"]["successes"] <= 2
 
 
+def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(cli, tmp_path):
+    common = ("--tasks", "colour_dependent:0", "--episodes", 1, "--workers", 1)
+    budget = ("--trials", 2, "--subsets", 1, "--search-episodes", 1, "--curve-episodes", 0)
+    ran = cli("spotlight", *common, *budget, "--range", "Intensity=1:2", "--out", "found")
+    assert ran.returncode == 0, ran.stderr
+    assert 1 <= summary(tmp_path / "found")["light"]["intensity"] <= 2
+    page = (tmp_path / "found" / "report.html").read_text()
+    assert (page.count("<video"), page.count("<img")) == (3, 3)
+
+    guarded = ("--policy", "builtin:chromaguard", "--spotlight", "found", "--grayscale")
+    assert cli("eval", *common, *guarded, "--auto-exposure", "--out", "guarded").returncode == 0
+    assert "grayscale" in summary(tmp_path / "guarded")["success"]["rates"]
+    compared = cli("compare", "found", "guarded")
+    assert "builtin less builtin:chromaguard" in compared.stdout
+    assert "differ in cameras, picture size, quality or auto-exposure" in compared.stdout
+
+
 def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
     command = ("eval", "--policy", "faulty:FailsOnce", "--episodes", 2, "--workers", 1)
     ran, run = cli(*command), tmp_path / "runs" / "eval"
@@ -112,6 +129,10 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
         ("eval --policy faulty:Dies", "A worker process died"),
         ("patch --policy faulty:Idle", "needs the policy's `embed_image`"),
         ("collect --tasks libero_goal", "knows only libero_object"),
+        ("persist", "Give --patch or --spotlight"),
+        ("spotlight --range intensity=0-2", "--range takes intensity=0:2"),
+        ("train --augment guard", "Choose from none, naive, chromaguard"),
+        ("eval --policy builtin:guard", "Give builtin, builtin:naive, builtin:chromaguard"),
         ("train --data nowhere", "has no run.json"),
         ("--encoder nowhere eval", "model.safetensors is missing"),
     ],

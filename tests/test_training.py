@@ -8,9 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 from afterglare import api
+from afterglare.errors import InputError
 from afterglare.perturbations.patch_files import load_patch
 from afterglare.policies.encoder import encoder_file, load_encoder
-from afterglare.policies.loading import BUILTIN_FOLDER, load_policy
+from afterglare.policies.loading import SHIPPED, load_policy
 from afterglare.policies.tensors import image_tensor
 from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import Observation
@@ -63,7 +64,9 @@ def test_the_encoder_equals_transformers_resnet_on_the_same_weights():
 
 
 def test_the_shipped_files_are_small_and_belong_together(policy):
-    assert (BUILTIN_FOLDER / "policy.safetensors").stat().st_size < 10_000_000
+    for folder in SHIPPED.values():
+        assert (folder / "policy.safetensors").stat().st_size < 10_000_000
+    assert len({load_policy(name).spec.fingerprint for name in SHIPPED}) == 3
     patch = load_patch("builtin", policy.spec)
     assert patch.provenance["policy"]["fingerprint"] == policy.spec.fingerprint
     assert {pixels.shape for pixels in patch.pixels.values()} == {(21, 21, 3)}
@@ -110,6 +113,16 @@ def test_interrupted_training_resumes_to_the_same_weights(demonstrations, tmp_pa
     assert len(losses) == 60 + 1
     assert losses[-1] < 0.7 * losses[0]
     assert load_policy(str(pieces)).spec.fingerprint == load_policy(str(whole)).spec.fingerprint
+
+
+def test_augmentation_changes_what_is_learnt_and_is_recorded(demonstrations, tmp_path):
+    options = {"data": demonstrations.path, "steps": 2}
+    folders = [
+        api.train(**options, augment=name, out=tmp_path / name) for name in ("none", "naive")
+    ]
+    assert len({load_policy(str(folder)).spec.fingerprint for folder in folders}) == 2
+    with pytest.raises(InputError, match=r"jitter\.hue was \[-180"):
+        api.train(**options, augment="chromaguard", out=folders[1])
 
 
 def test_edpas_losses_match_their_formulas_written_out():

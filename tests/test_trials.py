@@ -111,6 +111,12 @@ def test_void_trials_are_no_failures_and_names_stay_text(read, tmp_path):
     assert "&lt;script&gt;π0.5" in (tmp_path / "out" / "report.html").read_text()
 
 
+def test_one_name_spelt_in_several_ways_is_one_model(read):
+    names = ["Zoë", "Zoe\u0308", "ZOË.", "Zoë\u200b"]
+    (cell,) = read(as_csv([HEADER, *([name, "t", "c", "1"] for name in names)])).cells
+    assert (cell.model, cell.success.n) == ("Zoë", 4)
+
+
 def test_models_are_tested_against_the_first(read):
     cells = {(c.model, c.task, c.condition): c for c in read(FORMS["clean"]()).cells}
     assert cells["baseline", "invariant", "attack"].holm_p is None

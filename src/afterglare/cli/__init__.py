@@ -1,5 +1,6 @@
 """The command line: arguments, progress and messages."""
 
+import io
 import sys
 
 from afterglare.cli.app import app
@@ -7,6 +8,8 @@ from afterglare.errors import AfterglareError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal may lack ± or a user's own letters.
     try:
         app(prog_name="afterglare")
     except AfterglareError as error:

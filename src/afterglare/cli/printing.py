@@ -1,5 +1,6 @@
 """A summary on the terminal."""
 
+import re
 from pathlib import Path
 
 import rich.box
@@ -59,7 +60,7 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
 def _print_table(table: tables.Table, intervals: bool = True) -> None:
     if not table.rows:
         return
-    header = [name.replace(" ", "\n", 1) for name in table.header]
+    header = [re.sub(", " if ", " in name else " ", "\n", name, count=1) for name in table.header]
     drawn = rich.table.Table(*header, box=rich.box.SIMPLE_HEAD, padding=0)
     for column in drawn.columns[1:]:
         column.justify = "right"

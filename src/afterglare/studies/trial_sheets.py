@@ -3,9 +3,11 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -51,7 +53,7 @@ class RobotTrial:
 
 
 def read_trials(path: Path, sheet: str | None = None) -> list[RobotTrial]:
-    """Labels that differ only in letter case or spacing are one, spelt as they first appear."""
+    """Labels that differ only in case, spacing or a full stop are one, spelt as at first."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Name a CSV or xlsx file with a row a trial.")
     if path.stat().st_size > _LARGEST_FILE:
@@ -85,7 +87,9 @@ def words(text: str) -> str:
 def _trial(cells: dict[str, str], spellings: dict[tuple[str, str], str], place: str) -> RobotTrial:
     if empty := [name for name in (*_LABELS, "outcome") if not cells[name]]:
         raise InputError(f"{place} has no {empty[0]}. Fill it in, or delete the row.")
-    outcome = re.sub(r"[.,]0+$", "", cells["outcome"].casefold())
+    outcome = cells["outcome"].casefold().rstrip(".")
+    with suppress(ValueError):
+        outcome = f"{float(outcome.replace(',', '.')):g}"
     if outcome not in _OUTCOMES:
         raise InputError(
             f"{place} has the outcome {cells['outcome']!r}. Write yes or no, 1 or 0, success or "
@@ -93,7 +97,8 @@ def _trial(cells: dict[str, str], spellings: dict[tuple[str, str], str], place: 
         )
     cells["model"] = f"{cells.get('base', '')} {cells['model']}".strip()
     model, task, condition = (
-        spellings.setdefault((name, cells[name].casefold()), cells[name]) for name in _LABELS
+        spellings.setdefault((name, cells[name].casefold().rstrip(".")), cells[name])
+        for name in _LABELS
     )
     return RobotTrial(model, task, condition, _OUTCOMES[outcome], cells.get("cause", ""))
 
@@ -118,11 +123,18 @@ def _tidy(rows: Iterable[Sequence[object]], path: Path) -> Iterator[_Row]:
     for count, row in enumerate(rows, 1):
         if count > _MOST_ROWS:
             raise InputError(f"{path} is over the limit of {_MOST_ROWS:,} rows. Split it.")
-        yield ["" if cell is None else " ".join(str(cell).split()) for cell in row[:_MOST_COLUMNS]]
+        yield ["" if cell is None else _plain(str(cell)) for cell in row[:_MOST_COLUMNS]]
+
+
+def _plain(text: str) -> str:
+    spaced = " ".join(unicodedata.normalize("NFKC", text).split())
+    return spaced if spaced.isprintable() else "".join(filter(str.isprintable, spaced))
 
 
 def _text_rows(path: Path) -> list[_Row]:
-    text = str(from_bytes(path.read_bytes()).best() or "")
+    text = str(
+        from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or ""
+    )
 
     def rows(separator: str, strict: bool = False) -> Iterator[_Row]:
         lines = io.StringIO(text, newline=None)
