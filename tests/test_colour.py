@@ -151,4 +151,5 @@ def test_a_wrong_colour_to_grasp_outweighs_a_drop_elsewhere():
     episodes = made_up("libero_object:0", 80, 80, 0, 0) + made_up(
         "colour_dependent:0", 80, 40, 0, 0
     )
+    episodes += made_up("colour_similar:0", 80, 80, 40, 80)
     assert judge(episodes, MARGINS).verdict == "ignores colour"

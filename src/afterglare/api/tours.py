@@ -15,8 +15,10 @@ from afterglare.runs.plan import plan_episodes
 from afterglare.sim.tasks import select_tasks
 from afterglare.studies.comparison import ComparisonSummary, compare
 from afterglare.studies.demo import DemoSummary
+from afterglare.studies.summary import ADVERSARIAL, CLEAN
 
 _COLOUR_TASKS = "colour_dependent"
+_BENIGN_AND_LIT = (CLEAN, ADVERSARIAL)
 
 
 def demo(*, workers: int | None = None, out: Path | str = "runs/demo") -> DemoSummary:
@@ -55,7 +57,7 @@ def demo(*, workers: int | None = None, out: Path | str = "runs/demo") -> DemoSu
         summary = DemoSummary(
             finding=persistence.finding,
             spotlight=light.finding,
-            defences=compare([RunFolder(root / name) for name in runs]),
+            defences=compare([RunFolder(root / name) for name in runs], _BENIGN_AND_LIT),
             colour=colours,
         )
         write_report(folder, summary)
@@ -95,6 +97,6 @@ def ablate(
                 out=run,
             )
             runs.append(RunFolder(run))
-        summary = compare(runs)
+        summary = compare(runs, _BENIGN_AND_LIT)
         write_report(folder, summary)
     return summary

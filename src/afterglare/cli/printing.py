@@ -43,6 +43,8 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
             _print_table(tables.wrong_colour_table(summary.success))
             if isinstance(summary, ColourSummary):
                 _print_table(colour_tables.choice_table(summary))
+                suites = summary.by_suite if len(summary.by_suite) > 1 else {}
+                remarks += [f"On {suite}: {found.verdict}." for suite, found in suites.items()]
         case ComparisonSummary():
             _print_table(colour_tables.runs_table(summary))
             _print_table(colour_tables.holm_table(summary))

@@ -19,6 +19,7 @@ LABELS = {
     "wrong_instruction": "Wrong instruction",
     "grayscale": "Grayscale",
     "hue_rotated": "Hue rotated",
+    "random_light": "Random light",
     "transfer": "Transferred",
 }
 

@@ -63,9 +63,11 @@ def summarise(folder: RunFolder) -> ColourSummary:
 
 
 def judge(episodes: list[Branches], margins: Margins) -> Finding:
-    """Where there is a wrong colour to grasp, that decides."""
-    if choices := [branches for branches in episodes if has_decoy(branches)]:
-        return _by_choice(choices, margins)
+    """Where there is a wrong colour to grasp, that decides: red or blue before red or pink."""
+    suites = by_suite(episodes)
+    for suite in ("colour_dependent", "colour_similar"):
+        if suite in suites:
+            return _by_choice(suites[suite], margins)
     return too_little_to_break(success_rate(episodes, CLEAN)) or _by_success(episodes, margins)
 
 

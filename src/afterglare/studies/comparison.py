@@ -15,6 +15,7 @@ from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
     HUE_ROTATED,
+    RANDOM,
     Conclusion,
     Finding,
     by_suite,
@@ -23,11 +24,16 @@ from afterglare.studies.summary import (
     wrong_colour_share,
 )
 
+# A search's random light is any in its ranges, and so is not the matched one of other runs.
+RANDOM_LIGHT = "random_light"
+
 _COMPARABLE = ("eval", "persist", "spotlight", "colour")
 _MOST_RUNS = 20
 # The settings that say what a condition is. Runs may differ in them, and the reader is told.
 _DEFINED_BY = {
     ADVERSARIAL: ("patch", "spotlight"),
+    RANDOM: ("patch", "spotlight"),
+    RANDOM_LIGHT: ("ranges",),
     TRANSFER: ("transfer",),
     HUE_ROTATED: ("hue_shift",),
 }
@@ -63,10 +69,11 @@ class ComparisonSummary(Conclusion):
         return self.notes
 
 
-def compare(folders: Sequence[RunFolder]) -> ComparisonSummary:
+def compare(folders: Sequence[RunFolder], only: Sequence[str] = ()) -> ComparisonSummary:
+    """In every condition, or `only` in some."""
     if not 2 <= len(folders) <= _MOST_RUNS:
         raise InputError(f"Name from 2 to {_MOST_RUNS} runs to compare, not {len(folders)}.")
-    everything = [_episodes(folder) for folder in folders]
+    everything = [_episodes(folder, only) for folder in folders]
     names = _names(folders)
     shared = _shared_starts(dict(zip(names, everything, strict=True)))
     runs = {
@@ -107,14 +114,22 @@ def count_differences(holm_ps: list[float], sample: str) -> Finding:
     )
 
 
-def _episodes(folder: RunFolder) -> _Episodes:
+def _episodes(folder: RunFolder, only: Sequence[str]) -> _Episodes:
     study = folder.manifest.study
     if study not in _COMPARABLE:
         raise InputError(
             f"{folder.path} is a run of `{study}`. Name runs of {', '.join(_COMPARABLE)}."
         )
     results = table_results(folder) if study == "spotlight" else gather(folder)
-    return {(key.task, key.init_state): branches for key, branches in results.finished.items()}
+    renamed = {RANDOM: RANDOM_LIGHT} if study == "spotlight" else {}
+    return {
+        (episode.task, episode.init_state): {
+            renamed.get(name, name): record
+            for name, record in branches.items()
+            if name in only or not only
+        }
+        for episode, branches in results.finished.items()
+    }
 
 
 def _names(folders: Sequence[RunFolder]) -> list[str]:
@@ -177,7 +192,7 @@ def _test(
 def _unlike_settings(folders: Sequence[RunFolder]) -> list[str]:
     settings = [folder.manifest.settings for folder in folders]
     notes = [
-        f"The {condition.replace('_', '-')} condition is not the same in every run."
+        f"The {condition.replace('_', ' ')} condition is not the same in every run."
         for condition, keys in _DEFINED_BY.items()
         if len({repr(each[key]) for each in settings for key in keys if key in each}) > 1
     ]
