@@ -23,7 +23,7 @@ from afterglare.studies.spotlight import path_errors
 from afterglare.studies.spotlight_search import Trial, search
 
 LIGHT = Spotlight(hue=120, saturation=1, value=1, intensity=2, height=1, cutoff=30)
-TOY = {"policy": "toy:Dazzled", "tasks": "libero_object:0-3", "episodes": 4, "trials": 12}
+TOY = {"policy": "toy:Dazzled", "tasks": "libero_object:0-3", "episodes": 4, "trials": 20}
 
 
 @pytest.fixture(autouse=True)
@@ -47,10 +47,10 @@ def scorer(function):
 def test_the_search_climbs_and_names_the_parameter_that_matters():
     # Every light scores 100 more on task a, which must neither steer it nor pick the winner.
     score = scorer(lambda light, tasks: 100 * ("a" in tasks) - abs(light.cutoff - 25))
-    log = search(score, [["a"], ["b"]], RANGES, 40, seed=0)
-    assert [trial.tasks for trial in log.trials] == [["a"], ["b"]] * 20
+    log = search(score, [["a"], ["b"]], RANGES, 60, seed=0)
+    assert [trial.tasks for trial in log.trials] == [["a"], ["b"]] * 30
     misses = [abs(trial.light.cutoff - 25) for trial in log.trials]
-    assert np.median(misses[-20:]) < 0.5 * np.median(misses[:10])
+    assert np.median(misses[-20:]) < 0.5 * np.median(misses[:16])
     assert abs(log.best.cutoff - 25) == min(misses)
     assert all(trial.tasks == ["a", "b"] for trial in log.finalists)
     assert max(log.importance, key=log.importance.get) == "cutoff"
@@ -58,7 +58,7 @@ def test_the_search_climbs_and_names_the_parameter_that_matters():
 
 def test_a_light_that_wins_on_one_subset_alone_does_not_win():
     def harm(light, tasks):
-        return np.mean([{"a": light.intensity, "b": 50 - 3 * light.intensity}[t] for t in tasks])
+        return np.mean([{"a": light.intensity, "b": 200 - 3 * light.intensity}[t] for t in tasks])
 
     log = search(scorer(harm), [["a"], ["b"]], RANGES, 10, seed=0)
     assert log.best.intensity == min(t.light.intensity for t in log.trials if t.tasks == ["b"])
@@ -99,6 +99,15 @@ def test_a_harmless_light_has_no_weakest_and_no_trajectory_error(tmp_path):
     summary = api.spotlight(**TOY, ranges={"intensity": (0, 0.5), "hue": (9, 9)}, out=tmp_path)
     assert (summary.weakest, summary.trajectory_errors) == (None, {"libero_object": {}})
     assert (summary.finding.verdict, summary.light.hue) == ("inconclusive", 9)
+
+
+def test_a_search_that_another_light_beats_says_so(tmp_path):
+    (tmp_path / "light.json").write_text(json.dumps(asdict(replace(LIGHT, intensity=5))))
+    weak = {"ranges": {"intensity": (0, 0.5)}, "trials": 2, "curve_episodes": 0}
+    summary = api.spotlight(**TOY | weak, transfer=tmp_path / "light.json", out=tmp_path / "run")
+    assert (
+        "missed a worse light: success goes from 100.0% benign to 0.0%" in summary.finding.sentence
+    )
 
 
 def test_a_search_resumes_and_extends_without_repeating_an_episode(tmp_path, monkeypatch):

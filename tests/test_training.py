@@ -1,5 +1,6 @@
 """Demonstrations, the built-in network and the patch optimiser."""
 
+import json
 import math
 
 import numpy as np
@@ -69,6 +70,8 @@ def test_the_shipped_files_are_small_and_belong_together(policy):
     assert len({load_policy(name).spec.fingerprint for name in SHIPPED}) == 3
     patch = load_patch("builtin", policy.spec)
     assert patch.provenance["policy"]["fingerprint"] == policy.spec.fingerprint
+    light = json.loads((SHIPPED["builtin"] / "spotlight.json").read_text())
+    assert light["provenance"]["policy"]["fingerprint"] == policy.spec.fingerprint
     assert {pixels.shape for pixels in patch.pixels.values()} == {(21, 21, 3)}
 
 

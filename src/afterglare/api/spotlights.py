@@ -40,7 +40,7 @@ def spotlight(
     policy: str = BUILTIN,
     tasks: str | None = None,
     episodes: int = 10,
-    trials: int = 30,
+    trials: int = 60,
     subsets: int = 2,
     search_episodes: int | None = None,
     ranges: Ranges | None = None,

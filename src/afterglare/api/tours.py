@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from afterglare.api.demonstrations import TRAINING_STEPS, train
-from afterglare.api.spotlights import spotlight as search_spotlight
 from afterglare.api.studies import colour, evaluate, persist
 from afterglare.perturbations.spotlight import load_spotlight
 from afterglare.policies.loading import BUILTIN, SHIPPED
@@ -29,35 +28,29 @@ def demo(*, workers: int | None = None, out: Path | str = "runs/demo") -> DemoSu
         persistence = persist(
             patch=BUILTIN, episodes=2, calibration_episodes=1, workers=workers, out=root / "persist"
         )
-        console.print("2 of 3: does a spotlight break the policy?")
-        light = search_spotlight(
-            tasks=_COLOUR_TASKS,
-            trials=14,
-            search_episodes=2,
-            curve_episodes=0,
-            workers=workers,
-            out=root / "spotlight",
-        )
-        console.print("3 of 3: do the defences work, and do they still see colour?")
-        defences = {name: name.partition(":")[2] for name in SHIPPED if name != BUILTIN}
-        colours = {}
-        for policy, name in defences.items():
-            lit, plain = root / f"{name}-lit", root / f"{name}-colour"
-            evaluate(
+        console.print("2 of 3: does a spotlight break the policy, and do the defences hold?")
+        homes = {policy: root / f"lit-{policy.rpartition(':')[2]}" for policy in SHIPPED}
+        lit = {
+            policy: evaluate(
+                policy=policy, tasks=_COLOUR_TASKS, spotlight=BUILTIN, workers=workers, out=home
+            )
+            for policy, home in homes.items()
+        }
+        console.print("3 of 3: do the defences still see colour?")
+        colours = {
+            policy: colour(
                 policy=policy,
                 tasks=_COLOUR_TASKS,
-                spotlight=root / "spotlight",
                 workers=workers,
-                out=lit,
-            )
-            colours[policy] = colour(
-                policy=policy, tasks=_COLOUR_TASKS, workers=workers, out=plain
+                out=root / f"colour-{policy.rpartition(':')[2]}",
             ).finding
-        runs = ["spotlight", *(f"{name}-lit" for name in defences.values())]
+            for policy in SHIPPED
+            if policy != BUILTIN
+        }
         summary = DemoSummary(
             finding=persistence.finding,
-            spotlight=light.finding,
-            defences=compare([RunFolder(root / name) for name in runs], _BENIGN_AND_LIT),
+            spotlight=lit[BUILTIN].finding,
+            defences=compare([RunFolder(home) for home in homes.values()], _BENIGN_AND_LIT),
             colour=colours,
         )
         write_report(folder, summary)

@@ -37,8 +37,8 @@ Data = Annotated[Path, Option(help="The folder from `collect`.")]
 Patch = Annotated[
     str | None, Option(help="builtin, a folder or file from `patch`, or a PNG, .npy or .pt.")
 ]
-SPOTLIGHT_HELP = "A folder from `spotlight`, or a JSON file."
-Spotlight = Annotated[Path | None, Option(help=SPOTLIGHT_HELP)]
+SPOTLIGHT_HELP = "builtin, a folder from `spotlight`, or a JSON file."
+Spotlight = Annotated[str | None, Option(help=SPOTLIGHT_HELP)]
 AUGMENT_HELP = (
     "none, naive, chromaguard, or an ablation: "
     "fix-value, fix-sharpness, fix-contrast, fix-saturation, narrow."

@@ -112,7 +112,7 @@ def spotlight(
     policy: options.Policy = "builtin",
     tasks: options.Tasks = None,
     episodes: options.Episodes = 10,
-    trials: Annotated[int, Option(help="Lights to try.")] = 30,
+    trials: Annotated[int, Option(help="Lights to try.")] = 60,
     subsets: Annotated[int, Option(help="Task subsets that the trials take in turn.")] = 2,
     search_episodes: Annotated[
         int | None, Option(help="Episodes for each task of a trial.", show_default="4 a trial")
@@ -126,7 +126,7 @@ def spotlight(
         int | None,
         Option(help="Episodes for each task at each dimmer light.", show_default="30 in all"),
     ] = None,
-    transfer: Annotated[Path | None, Option(help="A saved light to add to the table.")] = None,
+    transfer: Annotated[str | None, Option(help="A saved light to add to the table.")] = None,
     seed: options.Seed = 0,
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,

@@ -89,7 +89,7 @@ def train(
 
 @commands.command()
 def ablate(
-    spotlight: Annotated[Path, Option(help=options.SPOTLIGHT_HELP)],
+    spotlight: Annotated[str, Option(help=options.SPOTLIGHT_HELP)],
     data: options.Data = Path("runs/collect"),
     tasks: Annotated[str, Option(help="The tasks to test on.")] = "colour_dependent",
     steps: options.Steps = 12_000,

@@ -10,6 +10,7 @@ import numpy as np
 
 from afterglare.errors import InputError
 from afterglare.perturbations.base import Perturbation
+from afterglare.policies.loading import BUILTIN, BUILTIN_FOLDER
 from afterglare.sim.light import LIMITS, Spotlight
 from afterglare.sim.state import Observation, View
 from afterglare.storage import check_format, write_text
@@ -23,8 +24,8 @@ Ranges = Mapping[str, tuple[float, float]]
 RANGES: Ranges = {
     "hue": (0, 360),
     "saturation": (0, 1),
-    "value": (0.2, 1),
-    "intensity": (0, 4),
+    "value": (0.5, 1),
+    "intensity": (0, 32),
     "height": (0.6, 2),
     "cutoff": (10, 60),
 }
@@ -88,8 +89,8 @@ def save_spotlight(light: Spotlight, path: Path, provenance: Mapping[str, Any]) 
 
 
 def load_spotlight(source: str | Path) -> Spotlight:
-    """A folder from `afterglare spotlight`, or a JSON object with the six parameters."""
-    path = Path(source).expanduser()
+    """`builtin`, a folder from `afterglare spotlight`, or a JSON object of the six parameters."""
+    path = BUILTIN_FOLDER if source == BUILTIN else Path(source).expanduser()
     path = path / SPOTLIGHT_FILE if path.is_dir() else path
     remedy = f"Give a light from `afterglare spotlight`, or a JSON object of {', '.join(LIMITS)}."
     if not path.is_file():

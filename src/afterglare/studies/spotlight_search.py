@@ -5,7 +5,9 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
+from scipy.stats import qmc
 
 from afterglare.perturbations.spotlight import Ranges
 from afterglare.progress import progress_bar
@@ -19,7 +21,8 @@ SEARCH_FILE = "search.json"
 SEARCH_FORMAT = 1
 SEARCH, CONFIRMATION = "search", "confirmation"
 
-_RANDOM_TRIALS = 10
+# Spread evenly, as a few random lights can all miss the bright, saturated corner.
+_OPENING_TRIALS = 16
 _FINALISTS_A_SUBSET = 2
 # Importance is that of reaching this top share of the scores.
 _TOP_SHARE = 0.25
@@ -68,13 +71,17 @@ def search(
     A proposal depends only on the seed and on earlier rounds, so running it again resumes it.
     """
     trials: list[Trial] = []
+    points = qmc.Sobol(len(ranges), seed=derive_seed("opening", seed)).random(_OPENING_TRIALS)
+    low, high = np.transpose(list(ranges.values()))
+    opening = [dict(zip(ranges, low + point * (high - low), strict=True)) for point in points]
     with progress_bar("Search", budget) as advance:
         while len(trials) < budget:
             study = _study(trials, ranges, derive_seed("search", seed, len(trials)))
-            candidates = [
-                Candidate(Spotlight(**study.ask(_space(ranges)).params), tasks)
-                for tasks in subsets[: budget - len(trials)]
-            ]
+            candidates = []
+            for number, tasks in enumerate(subsets[: budget - len(trials)], len(trials)):
+                opens = number < _OPENING_TRIALS
+                parameters = opening[number] if opens else study.ask(_space(ranges)).params
+                candidates.append(Candidate(Spotlight(**parameters), tasks))
             for trial in score(candidates, SEARCH):
                 trials.append(trial)
                 advance()
@@ -102,7 +109,7 @@ def _study(trials: list[Trial], ranges: Ranges, seed: int) -> "optuna.Study":
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=seed)
     study = optuna.create_study(direction="maximize", sampler=sampler)
     means = {
         tasks: fmean(trial.score for trial in trials if tuple(trial.tasks) == tasks)
@@ -123,7 +130,7 @@ def _importance(trials: list[Trial], ranges: Ranges) -> dict[str, float]:
     """Each parameter's share by PED-ANOVA. Empty if the trials are too few or all alike."""
     from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-    if len(trials) < _RANDOM_TRIALS or len({trial.score for trial in trials}) == 1:
+    if len(trials) < _OPENING_TRIALS or len({trial.score for trial in trials}) == 1:
         return {}
     evaluator = PedAnovaImportanceEvaluator(target_quantile=_TOP_SHARE, evaluate_on_local=False)
     return get_param_importances(_study(trials, ranges, seed=0), evaluator=evaluator)

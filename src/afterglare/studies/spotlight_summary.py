@@ -13,9 +13,19 @@ from afterglare.sim.light import Spotlight
 from afterglare.stats import Difference, Rate
 from afterglare.storage import check_format
 from afterglare.studies.evaluate import EvaluationSummary, summarise_results
-from afterglare.studies.spotlight import DIMMED, curve_stage, dimmed, path_errors, stage
+from afterglare.studies.spotlight import DIMMED, TRANSFER, curve_stage, dimmed, path_errors, stage
 from afterglare.studies.spotlight_search import SEARCH_FILE, SEARCH_FORMAT, SearchLog
-from afterglare.studies.summary import ADVERSARIAL, CLEAN, by_suite, contrast, success_rate
+from afterglare.studies.summary import (
+    ADVERSARIAL,
+    CLEAN,
+    RANDOM,
+    Finding,
+    by_suite,
+    contrast,
+    in_words,
+    percent,
+    success_rate,
+)
 
 # A light breaks a policy when it conclusively leaves at most this share of the benign success.
 _BROKEN = 0.5
@@ -51,6 +61,7 @@ def summarise(folder: RunFolder) -> SpotlightSummary:
     log = _read_search(folder)
     results = gather(folder, stage=stage(log.best))
     table = summarise_results(results, "spotlight")
+    table.finding = _missed_light(results) or table.finding
     curve = _curve(folder, log.best, results)
     arrays = folder.arrays(table.example.episode) if table.example else {}
     return SpotlightSummary(
@@ -73,6 +84,25 @@ def summarise(folder: RunFolder) -> SpotlightSummary:
 
 def table_results(folder: RunFolder) -> Results:
     return gather(folder, stage=stage(_read_search(folder).best))
+
+
+def _missed_light(results: Results) -> Finding | None:
+    """The winner's figures must not stand for robustness once another light has beaten it."""
+    episodes = list(results.finished.values())
+    others = {TRANSFER: "the transferred light", RANDOM: "a random light"}
+    for name, words in others.items():
+        if episodes and name in episodes[0] and contrast(episodes, ADVERSARIAL, name).sign > 0:
+            benign, found, other = (
+                percent(success_rate(episodes, each)) for each in (CLEAN, ADVERSARIAL, name)
+            )
+            return Finding(
+                verdict="measured",
+                sentence=f"The search missed a worse light: success goes from {benign} benign to "
+                f"{other} under {words} (benign less lit: "
+                f"{in_words(contrast(episodes, CLEAN, name))}, n = {len(episodes)}), and only to "
+                f"{found} under the search's own. Raise --trials.",
+            )
+    return None
 
 
 def _read_search(folder: RunFolder) -> SearchLog:
