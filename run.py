@@ -18,8 +18,8 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / "bin" / "python")
 LOCK = ROOT / "requirements.lock"
-TORCH = "torch==2.13.0"
-TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+TORCH = ("torch==2.13.0", "torchvision==0.28.0")
+UV = "uv==0.13.15"
 
 # GL and GLib are for OpenCV, which robosuite imports.
 GL_PACKAGES = {
@@ -66,19 +66,21 @@ def has_nvidia_gpu() -> bool:
 
 def install_packages() -> None:
     recipe = b"".join(path.read_bytes() for path in (LOCK, ROOT / "pyproject.toml"))
-    wanted = hashlib.sha256(recipe + f"{TORCH}{ROOT}".encode()).hexdigest()
+    wanted = hashlib.sha256(recipe + f"{TORCH}{ROOT}{sys.version}".encode()).hexdigest()
     stamp = ENVIRONMENT / "installed"
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing Python packages into {ENVIRONMENT}", file=sys.stderr)
-    venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
-    install = (PYTHON, "-m", "pip", "install", "--quiet")
+    if sys.version_info < (3, 12):
+        print("LeRobot is left out: run this with Python 3.12 to have it.", file=sys.stderr)
+    venv.create(ENVIRONMENT, clear=True, with_pip=True, symlinks=True)
+    call(PYTHON, "-m", "pip", "install", "--quiet", UV)
+    install = (PYTHON, "-m", "uv", "pip", "install", "--quiet", "--no-config")
     call(*install, "--no-deps", "--require-hashes", "-r", str(LOCK))
-    if sys.platform == "linux" and not has_nvidia_gpu():
-        # Plain torch on Linux brings 3 GB of CUDA libraries.
-        call(*install, "--no-deps", f"{TORCH}+cpu", "--extra-index-url", TORCH_CPU_INDEX)
-    else:
-        call(*install, TORCH)
+    # PyPI's torch for Linux brings 3 GB of CUDA libraries, so it comes second.
+    cpu_build = (*install, "--no-deps", "--torch-backend", "cpu", *TORCH)
+    if has_nvidia_gpu() or subprocess.run(cpu_build, capture_output=True).returncode:
+        call(*install, *TORCH)
     call(*install, "--no-deps", "--no-build-isolation", "--editable", str(ROOT))
     stamp.write_text(wanted)
 

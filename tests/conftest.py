@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import os
 import subprocess
@@ -13,6 +14,8 @@ settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=
 settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
+# For `tiny`: the shape of lerobot/smolvla_base, which has never met LIBERO.
+BASE_MODEL = {"cameras": ("camera1", "camera2", "camera3"), "sizes": (6, 6), "statistics": False}
 
 
 @pytest.fixture(scope="session")
@@ -54,3 +57,32 @@ def cli(afterglare_command, tmp_path):
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a tiny checkpoint: openvla, oft, smolvla, pi0, pi05 or act."""
+    home = tmp_path_factory.mktemp("checkpoints")
+
+    @functools.cache
+    def backbone():
+        pytest.importorskip("lerobot", reason="LeRobot needs Python 3.12")
+        import tiny_lerobot
+
+        narrowed.enter_context(tiny_lerobot.narrow_gemmas())
+        return tiny_lerobot.write_backbone(home / "backbone")
+
+    @functools.cache
+    def make(kind, **options):
+        folder = home / f"{kind}-{len(list(home.iterdir()))}"
+        if kind in ("openvla", "oft"):
+            import tiny_openvla
+
+            return tiny_openvla.write_checkpoint(folder, kind == "oft", **options)
+        tokenizer = backbone()
+        import tiny_lerobot
+
+        return tiny_lerobot.write_checkpoint(folder, kind, tokenizer, **options)
+
+    with contextlib.ExitStack() as narrowed:
+        yield make

@@ -1,10 +1,19 @@
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from afterglare.errors import InputError, PolicyError
+from afterglare.errors import InputError, PolicyError, SetupError
+from afterglare.policies.loading import load_policy
 from afterglare.policies.protocol import PolicySpec
+from afterglare.policies.source import PolicySource
+from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
+from afterglare.sim.state import View
+from afterglare.studies.policy_checks import check_policy, first_observation
 
 
 def test_new_weights_behind_the_same_factory_are_another_policy(tmp_path, monkeypatch):
@@ -38,3 +47,84 @@ def test_what_is_no_policy_is_refused(tmp_path):
 def test_more_actions_than_a_chunk_holds_are_refused():
     with pytest.raises(InputError, match="--replan-steps must be from 1 to 8, not 9"):
         Plan.resolve("faulty:Idle", replan_steps=9)
+
+
+def test_an_entry_point_names_a_policy(tmp_path, monkeypatch):
+    about = tmp_path / "lab_policies-1.0.dist-info"
+    about.mkdir()
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: lab-policies\nVersion: 1.0\n")
+    (about / "entry_points.txt").write_text("[afterglare.policies]\nour-vla = faulty:Idle\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Plan.resolve("our-vla").settings() == Plan.resolve("faulty:Idle").settings()
+    with pytest.raises(InputError, match=r"Unknown policy 'our-vl'\. Give builtin, .*our-vla"):
+        Plan.resolve("our-vl")
+
+
+def test_a_folder_that_is_no_checkpoint_is_refused(tmp_path):
+    for content in (None, '{"model_type": "llama"}'):
+        if content:
+            (tmp_path / "config.json").write_text(content)
+        with pytest.raises(InputError, match=r"is no checkpoint of a policy\. Name a folder"):
+            Plan.resolve(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("config", "extra"),
+    [('{"type": "smolvla"}', "lerobot"), ('{"model_type": "openvla"}', "openvla")],
+)
+def test_a_missing_extra_is_named_before_any_weight_is_fetched(
+    tmp_path, monkeypatch, config, extra
+):
+    fetched = []
+
+    def download(repository, allow_patterns, **_):
+        fetched.extend(allow_patterns)
+        return tmp_path
+
+    (tmp_path / "config.json").write_text(config)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(SetupError, match=rf'some/model needs .* pip install "\.\[{extra}\]"'):
+        Plan.resolve("some/model")
+    assert fetched == ["config.json"]
+
+
+def test_a_hub_id_opens_as_its_folder_does(tiny, monkeypatch):
+    folder = tiny("openvla")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: folder)
+    spec = Plan.resolve("openvla/openvla-7b-finetuned-libero-goal").spec
+    assert spec.fingerprint == Plan.resolve(str(folder)).spec.fingerprint
+    assert spec.published == {"libero_goal": 0.792}
+
+
+def test_hardware_that_is_not_there_or_not_for_this_policy_is_refused(tiny):
+    with pytest.raises(InputError, match="cannot use --device cuda:99"):
+        Plan.resolve(PolicySource(str(tiny("oft")), device="cuda:99"))
+    with pytest.raises(InputError, match="--device and --dtype are for"):
+        Plan.resolve(PolicySource("builtin", dtype="bfloat16"))
+
+
+@pytest.mark.parametrize(
+    ("change", "failed"),
+    [
+        (lambda chunks: chunks, []),
+        (lambda chunks: chunks * [1, 1, 1, 1, 1, 1, -1], ["Gripper"]),
+        (lambda chunks: np.concatenate([chunks[..., :6], chunks[..., 6:] > 0], -1), ["Gripper"]),
+        (lambda chunks: chunks * [50, 50, 50, 1, 1, 1, 1], ["Actions"]),
+        (lambda chunks: chunks + np.random.normal(0, 1e-4, chunks.shape), ["Repeats"]),
+        (lambda chunks: np.full_like(chunks, -1), ["Camera agentview", "Camera wrist"]),
+    ],
+)
+def test_the_doctor_names_each_broken_convention(simulator, change, failed):
+    builtin, sim = load_policy("builtin"), simulator("libero_object:0")
+    start = first_observation(View(size=96, quality="draft"), sim, Episode(sim.task.id, 0, 0))
+    policy = SimpleNamespace(spec=builtin.spec, act=lambda *given: change(builtin.act(*given)))
+    assert [check.name for check in check_policy(policy, [start]) if not check.passed] == failed
+
+
+def test_the_doctor_passes_the_example_and_saves_what_it_sees(cli, tmp_path):
+    examples = Path(__file__).parent.parent / "examples"
+    options = "--policy", "my_policy:TowardsRed", "--tasks", "colour_invariant:0"
+    result = cli("doctor", *options, PYTHONPATH=str(examples))
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert Image.open(tmp_path / "runs/doctor/wrist.png").size == (64, 64)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -156,3 +158,13 @@ def test_the_picture_check_catches_the_dark_floor_of_a_plain_install(monkeypatch
     monkeypatch.setattr(cameras, "picture_xml", lambda xml, _: xml)
     with Simulator(find_task(health.PICTURE_TASK)) as sim:
         assert not health.check_picture(sim).passed
+
+
+def test_a_policy_can_import_triton_after_a_frame_is_drawn():
+    pytest.importorskip("triton", reason="only torch's CUDA build has it")
+    script = (
+        "from afterglare.sim.gl import select_renderer; select_renderer();"
+        "from afterglare.sim.cameras import _gl_context; _gl_context().make_current();"
+        "import triton"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -8,7 +8,6 @@ import pytest
 from toy import InProcess
 
 from afterglare import api
-from afterglare.api import spotlights, studies
 from afterglare.errors import InputError
 from afterglare.perturbations.spotlight import (
     RANGES,
@@ -28,9 +27,8 @@ TOY = {"policy": "toy:Dazzled", "tasks": "libero_object:0-3", "episodes": 4, "tr
 
 @pytest.fixture(autouse=True)
 def on_the_bridge(monkeypatch):
-    for module in (spotlights, studies):
-        monkeypatch.setattr(module, "Workers", InProcess)
-        monkeypatch.setattr("afterglare.api.running.film_example", lambda *_: None)
+    monkeypatch.setattr("afterglare.api.running.Workers", InProcess)
+    monkeypatch.setattr("afterglare.api.running.film_example", lambda *_: None)
     InProcess.episodes_run = []
 
 

@@ -18,7 +18,7 @@ from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import Observation
 from afterglare.training import imitation, loop, patch_objectives
 from afterglare.training.frames import load_frames
-from afterglare.training.patch_search import PatchSearch
+from afterglare.training.patch_search import Budget, SignedSearch
 
 TASK = "libero_object:0"
 
@@ -148,7 +148,7 @@ def test_edpas_losses_match_their_formulas_written_out():
 
 @pytest.mark.parametrize("method", patch_objectives.OBJECTIVES)
 def test_each_method_climbs_in_steps_of_two_grey_levels(policy, frames, method):
-    search = PatchSearch(patch_objectives.OBJECTIVES[method](policy), frames, 21, 4, seed=0)
+    search = SignedSearch(patch_objectives.OBJECTIVES[method](policy), frames, Budget(21, 4, 12), 0)
     figures, before = [], search.pixels()
     for step in range(12):
         torch.manual_seed(0)  # The same frames and places, so that figures compare.

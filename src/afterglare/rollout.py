@@ -1,15 +1,15 @@
 """The one loop that steps a simulator with a policy."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from afterglare.perturbations.base import UNPERTURBED, Perturbation
-from afterglare.policies.protocol import Policy, query
+from afterglare.policies.protocol import Policy, PolicySpec, query
 from afterglare.seeds import derive_seed, stream
-from afterglare.sim.state import ACTION_SIZE, Goal, Snapshot, View, digest
+from afterglare.sim.state import ACTION_SIZE, Goal, Observation, Snapshot, View, digest
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -105,6 +105,17 @@ class Trajectory:
 
 
 @dataclass(frozen=True)
+class _Recording:
+    """A policy that plays back one chunk."""
+
+    actions: np.ndarray
+    spec: PolicySpec
+
+    def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
+        return self.actions[None]
+
+
+@dataclass(frozen=True)
 class Rollout:
     sim: "Simulator"
     policy: Policy
@@ -166,21 +177,41 @@ class Rollout:
             success=success,
         )
 
+    def play(
+        self, origin: Checkpoint, actions: np.ndarray, watch: Callable[[int], None] | None = None
+    ) -> Trajectory:
+        """Execute recorded actions from `origin`, without the policy."""
+        recording = _Recording(actions, PolicySpec("recording", len(actions), cameras=()))
+        timing = replace(self.timing, replan_steps=len(actions))
+        player = Rollout(self.sim, recording, self.episode, View(cameras=()), timing)
+        until = origin.snapshot.step + len(actions)
+        return player.run(replace(origin, queued=_NO_ACTIONS), until=until, watch=watch)
+
     def replays(
-        self, source: Trajectory, perturbation: Perturbation, boundaries: list[int]
+        self,
+        source: Trajectory,
+        perturbation: Perturbation,
+        boundaries: list[int],
+        ask_policy: bool = True,
     ) -> bool:
         """Whether restoring each of `boundaries` reproduces the rest of `source` bit for bit.
 
         Each replay runs only to the next of them. Arriving there in the very same state, it would
         go on as that one's replay does, so one pass checks them all to the end.
+        Without `ask_policy` the recorded actions run again, which checks the simulator alone.
         """
         origins = [source.checkpoints[boundary] for boundary in sorted(boundaries)]
         for origin, target in zip(origins, [*origins[1:], source.end], strict=False):
-            replay = self.run(origin, perturbation, until=target.snapshot.step)
-            rows = slice(replay.first_step - source.first_step, replay.steps - source.first_step)
+            first, last = (at.snapshot.step - source.first_step for at in (origin, target))
+            actions = source.actions[first:last]
+            if ask_policy:
+                replay = self.run(origin, perturbation, until=target.snapshot.step)
+            else:
+                replay = self.play(origin, actions)
+            end = replay.end if ask_policy else replace(replay.end, queued=target.queued)
             if not (
-                np.array_equal(replay.actions, source.actions[rows])
-                and digest(replay.end) == digest(target)
+                np.array_equal(replay.actions, actions)
+                and digest(end) == digest(target)
                 and replay.success == (source.success and target is source.end)
             ):
                 return False

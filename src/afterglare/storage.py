@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,6 +38,16 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """As `replacing`, for a folder. The caller holds the lock on its parent."""
+    scratch = path.with_name(f".partial-{path.name}")
+    shutil.rmtree(scratch, ignore_errors=True)
+    yield scratch
+    shutil.rmtree(path, ignore_errors=True)
+    scratch.replace(path)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
@@ -66,7 +77,8 @@ def write_tensors(
     """A safetensors file that says what it is. One metadata entry keeps its bytes repeatable."""
     header = json.dumps({"kind": kind, "format": version, "about": about})
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_bytes(path, safetensors.numpy.save(contiguous, {"afterglare": header}))
+    with replacing(path) as scratch:
+        safetensors.numpy.save_file(contiguous, scratch, {"afterglare": header})
 
 
 def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, np.ndarray], Any]:

@@ -1,14 +1,17 @@
 """The public functions. Each command is a thin call to one of them."""
 
-from afterglare.api.demonstrations import collect, train
+from afterglare.api.demonstrations import collect
 from afterglare.api.health import doctor
 from afterglare.api.patches import optimise_patch
 from afterglare.api.reports import compare, report, trials
 from afterglare.api.spotlights import spotlight
 from afterglare.api.studies import colour, evaluate, persist
 from afterglare.api.tours import ablate, demo
+from afterglare.api.training import train
+from afterglare.policies.source import PolicySource
 
 __all__ = [
+    "PolicySource",
     "ablate",
     "collect",
     "colour",

@@ -1,23 +1,63 @@
-"""`doctor`: can this machine simulate, render and restore exactly?"""
+"""`doctor`: can this machine simulate, render and restore exactly, and does a policy fit?"""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from PIL import Image
+
 from afterglare.errors import AfterglareError
+from afterglare.policies.protocol import Preprocessing
+from afterglare.policies.source import PolicySource
 from afterglare.rollout import Episode
+from afterglare.runs.plan import Plan
 from afterglare.runs.workers import Workers
 from afterglare.sim import health
 from afterglare.sim.assets import ensure_assets
 from afterglare.sim.gl import select_renderer
 from afterglare.sim.health import Check
+from afterglare.storage import replacing
+from afterglare.studies.policy_checks import check_policy, first_observation
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
 
 
-def doctor() -> list[Check]:
-    """Run the checks. A failed one names its remedy."""
+_STARTS = 3
+
+
+def doctor(
+    *,
+    policy: str | PolicySource | None = None,
+    tasks: str | None = None,
+    out: Path | str = "runs/doctor",
+) -> list[Check]:
+    """Check the machine, or `policy`, whose pictures go in `out`. A failure names its remedy."""
+    return _check_machine() if policy is None else _check_policy(policy, tasks, Path(out))
+
+
+def _check_policy(policy: str | PolicySource, tasks: str | None, out: Path) -> list[Check]:
+    plan = Plan.resolve(policy, tasks)
+    spec, episodes = plan.spec, plan.episodes(_STARTS)
+    # The first state of a few tasks, and further states if there are too few of them.
+    episodes = sorted(episodes, key=lambda episode: episode.init_state)[:_STARTS]
+    with Workers(1) as pool:
+        starts = [pool.call(partial(first_observation, plan.view), each) for each in episodes]
+    checks = check_policy(plan.policy, starts)
+    shown = starts[0].images
+    if isinstance(plan.policy, Preprocessing):
+        shown = plan.policy.pictures(starts[0])
+    for camera, picture in shown.items():
+        with replacing(out / f"{camera}.png") as scratch:
+            Image.fromarray(picture).save(scratch)
+    about = ", ".join(filter(None, [spec.name, spec.hardware, f"{spec.image_size} px frames"]))
+    saved = f"what it gets at the start of {episodes[0].task} is in {out}"
+    return [Check("Policy", True, about), *checks, Check("Pictures", True, saved)]
+
+
+def _check_machine() -> list[Check]:
     from afterglare.policies.encoder import encoder_file
 
     libraries = ("afterglare", "mujoco", "robosuite", "hf-libero", "torch")

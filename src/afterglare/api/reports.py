@@ -9,6 +9,7 @@ from afterglare.runs.folder import RunFolder, new_manifest, open_run
 from afterglare.studies import colour, comparison, evaluate, persistence_summary, spotlight_summary
 from afterglare.studies import trials as robot_trials
 from afterglare.studies.comparison import ComparisonSummary
+from afterglare.studies.setup_check import add_setup
 from afterglare.studies.summary import Summary
 from afterglare.studies.trial_sheets import read_trials
 from afterglare.studies.trials import TrialsSummary
@@ -30,6 +31,7 @@ def report(run: Path | str) -> Summary:
             f"Name a run of {', '.join(_SUMMARISERS)}."
         )
     summary = _SUMMARISERS[folder.manifest.study](folder)
+    add_setup(summary, folder)
     write_report(folder, summary)
     return summary
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from afterglare.api.running import conclude
+from afterglare.api.running import conclude, start_run
 from afterglare.perturbations.spotlight import (
     SPOTLIGHT_FILE,
     Lit,
@@ -16,10 +16,9 @@ from afterglare.perturbations.spotlight import (
     save_spotlight,
 )
 from afterglare.policies.loading import BUILTIN
-from afterglare.runs.folder import new_manifest, open_run
+from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import collect_results
-from afterglare.runs.workers import Workers
 from afterglare.sim.state import Quality
 from afterglare.storage import write_text
 from afterglare.studies.evaluate import Evaluation
@@ -37,7 +36,7 @@ _OPEN_SCENES = {"draft": 16, "exact": 1}
 
 def spotlight(
     *,
-    policy: str = BUILTIN,
+    policy: str | PolicySource = BUILTIN,
     tasks: str | None = None,
     episodes: int = 10,
     trials: int = 60,
@@ -76,31 +75,31 @@ def spotlight(
     if curve_episodes is None:
         curve_episodes = min(episodes, -(-_CURVE_EPISODES // len(plan.tasks)))
     require_between("--curve-episodes", curve_episodes, 0, episodes)
-    settings = plan.settings() | {
+    settings = {
         "ranges": bounds,
         "subsets": len(groups),
         "search_episodes": search_episodes,
         "failure_weight": float(failure_weight),
         **{name: asdict(lit.light) for name, lit in fixed.items()},
     }
-    with Workers(workers, _OPEN_SCENES[plan.view.quality]) as pool:
-        manifest = new_manifest("spotlight", episodes, settings, pool.renderer, policy=policy)
-        with open_run(Path(out), manifest) as folder:
-            scorer = LightScorer(plan, folder, pool, search_episodes, failure_weight)
-            log = search(scorer, groups, bounds, trials, seed)
-            light, provenance = log.best, manifest.settings | {"trials": trials}
-            (folder.path / WEAKEST_FILE).unlink(missing_ok=True)
-            write_text(folder.path / SEARCH_FILE, log.model_dump_json(indent=2) + "\n")
-            save_spotlight(light, folder.path / SPOTLIGHT_FILE, provenance)
+    scenes = _OPEN_SCENES[plan.view.quality]
+    run = start_run(plan, "spotlight", episodes, settings, workers, out, scenes=scenes)
+    with run as (folder, pool):
+        scorer = LightScorer(plan, folder, pool, search_episodes, failure_weight)
+        log = search(scorer, groups, bounds, trials, seed)
+        light, provenance = log.best, folder.manifest.settings | {"trials": trials}
+        (folder.path / WEAKEST_FILE).unlink(missing_ok=True)
+        write_text(folder.path / SEARCH_FILE, log.model_dump_json(indent=2) + "\n")
+        save_spotlight(light, folder.path / SPOTLIGHT_FILE, provenance)
 
-            study = Evaluation(plan, SpotlightAttack(light, bounds), fixed=fixed)
-            pool.fill(folder, plan.episodes(episodes, stage=stage(light)), study, "Episodes")
-            curve = plan.episodes(episodes, stage=curve_stage(light))
-            curve = [episode for episode in curve if episode.init_state < curve_episodes]
-            pool.fill(folder, curve, partial(run_curve, plan, light), "Dimmer lights")
-            summary = summarise(folder)
-            if summary.weakest:
-                save_spotlight(summary.weakest, folder.path / WEAKEST_FILE, provenance)
-            conclude(folder, pool, study, summary, stage(light))
-            collect_results(folder, curve).raise_errors()
+        study = Evaluation(plan, SpotlightAttack(light, bounds), fixed=fixed)
+        pool.fill(folder, plan.episodes(episodes, stage=stage(light)), study, "Episodes")
+        curve = plan.episodes(episodes, stage=curve_stage(light))
+        curve = [episode for episode in curve if episode.init_state < curve_episodes]
+        pool.fill(folder, curve, partial(run_curve, plan, light), "Dimmer lights")
+        summary = summarise(folder)
+        if summary.weakest:
+            save_spotlight(summary.weakest, folder.path / WEAKEST_FILE, provenance)
+        conclude(folder, pool, study, summary, stage(light))
+        collect_results(folder, curve).raise_errors()
     return summary

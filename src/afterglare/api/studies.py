@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from afterglare.api.running import conclude, load_attack
+from afterglare.api.running import conclude, load_attack, start_run
 from afterglare.errors import InputError
 from afterglare.perturbations.colour import Grayscale
 from afterglare.policies.loading import BUILTIN
-from afterglare.runs.folder import new_manifest, open_run
+from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import BOUNDARY_STEPS, Plan, require_between
 from afterglare.runs.results import gather
-from afterglare.runs.workers import Workers
 from afterglare.sim.state import Quality
 from afterglare.sim.tasks import STEP_LIMITS
 from afterglare.studies import colour as colour_study
@@ -34,7 +33,7 @@ _LAST_BOUNDARY = max(STEP_LIMITS.values())
 
 def evaluate(
     *,
-    policy: str = BUILTIN,
+    policy: str | PolicySource = BUILTIN,
     tasks: str | None = None,
     episodes: int = 10,
     patch: Path | str | None = None,
@@ -61,18 +60,20 @@ def evaluate(
     attack, settings, sources = load_attack(plan, patch, spotlight)
     study = Evaluation(plan, attack, ablations, {GRAYSCALE: Grayscale()} if grayscale else {})
     settings |= {"ablations": ablations, "grayscale": grayscale}
-    with Workers(workers) as pool:
-        manifest = new_manifest("eval", episodes, settings, pool.renderer, **sources)
-        with open_run(Path(out), manifest) as folder:
-            pool.fill(folder, planned, study, "Episodes")
-            return conclude(folder, pool, study, evaluation.summarise(folder))
+    # A plain evaluation is itself the check.
+    is_plain = not (attack or ablations or grayscale)
+    with start_run(
+        plan, "eval", episodes, settings, workers, out, sources=sources, check_setup=not is_plain
+    ) as (folder, pool):
+        pool.fill(folder, planned, study, "Episodes")
+        return conclude(folder, pool, study, evaluation.summarise(folder))
 
 
 def persist(
     *,
     patch: Path | str | None = None,
     spotlight: Path | str | None = None,
-    policy: str = BUILTIN,
+    policy: str | PolicySource = BUILTIN,
     tasks: str | None = None,
     episodes: int = 10,
     durations: Sequence[int] = DURATIONS,
@@ -111,22 +112,21 @@ def persist(
         "calibration_episodes": calibration_episodes if calibration else 0,
         "onset": onset,
     }
-    with Workers(workers) as pool:
-        manifest = new_manifest("persist", episodes, settings, pool.renderer, **sources)
-        with open_run(Path(out), manifest) as folder:
-            tau = None
-            if calibration:
-                pool.fill(folder, calibration, partial(calibrate, baseline), "Calibration")
-                calibrated = gather(folder, CALIBRATION, calibration_episodes)
-                calibrated.raise_errors()
-                tau = threshold(calibrated)
-            pool.fill(folder, planned, Persistence(baseline, tau, ks, onset), "Episodes")
-            return conclude(folder, pool, baseline, persistence_summary.summarise(folder))
+    run = start_run(plan, "persist", episodes, settings, workers, out, sources=sources)
+    with run as (folder, pool):
+        tau = None
+        if calibration:
+            pool.fill(folder, calibration, partial(calibrate, baseline), "Calibration")
+            calibrated = gather(folder, CALIBRATION, calibration_episodes)
+            calibrated.raise_errors()
+            tau = threshold(calibrated)
+        pool.fill(folder, planned, Persistence(baseline, tau, ks, onset), "Episodes")
+        return conclude(folder, pool, baseline, persistence_summary.summarise(folder))
 
 
 def colour(
     *,
-    policy: str = BUILTIN,
+    policy: str | PolicySource = BUILTIN,
     tasks: str | None = None,
     episodes: int = 10,
     hue_shift: float = 120,
@@ -157,10 +157,9 @@ def colour(
         colour_tasks=True,
     )
     planned, study = plan.episodes(episodes), colour_study.diagnosis(plan, hue_shift)
-    settings = plan.settings() | {"hue_shift": float(hue_shift)}
-    with Workers(workers) as pool:
-        manifest = new_manifest("colour", episodes, settings, pool.renderer, policy=policy)
-        manifest.analysis = {"margins": {"drop": margin, "choice": choice_margin}}
-        with open_run(Path(out), manifest) as folder:
-            pool.fill(folder, planned, study, "Episodes")
-            return conclude(folder, pool, study, colour_study.summarise(folder))
+    settings = {"hue_shift": float(hue_shift)}
+    analysis = {"margins": {"drop": margin, "choice": choice_margin}}
+    run = start_run(plan, "colour", episodes, settings, workers, out, analysis=analysis)
+    with run as (folder, pool):
+        pool.fill(folder, planned, study, "Episodes")
+        return conclude(folder, pool, study, colour_study.summarise(folder))

@@ -1,16 +1,19 @@
 """`demo` and `ablate`: several runs in one folder, under one report."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from afterglare.api.demonstrations import TRAINING_STEPS, train
 from afterglare.api.studies import colour, evaluate, persist
+from afterglare.api.training import TRAINING_STEPS, train
 from afterglare.perturbations.spotlight import load_spotlight
 from afterglare.policies.loading import BUILTIN, SHIPPED
+from afterglare.policies.source import PolicySource
 from afterglare.progress import console
 from afterglare.report.page import write_report
 from afterglare.rollout import BENCHMARK
 from afterglare.runs.folder import RunFolder, new_manifest, open_run
 from afterglare.runs.plan import plan_episodes
+from afterglare.sim.state import Quality
 from afterglare.sim.tasks import select_tasks
 from afterglare.studies.comparison import ComparisonSummary, compare
 from afterglare.studies.demo import DemoSummary
@@ -60,11 +63,15 @@ def demo(*, workers: int | None = None, out: Path | str = "runs/demo") -> DemoSu
 def ablate(
     *,
     spotlight: Path | str,
+    policy: str | PolicySource = BUILTIN,
     data: Path | str = "runs/collect",
     tasks: str = _COLOUR_TASKS,
     steps: int = TRAINING_STEPS,
+    batch_size: int | None = None,
+    micro_batch: int | None = None,
     episodes: int = 40,
     seed: int = 0,
+    quality: Quality | None = None,
     workers: int | None = None,
     out: Path | str = "runs/ablate",
 ) -> ComparisonSummary:
@@ -79,13 +86,23 @@ def ablate(
         for name in ("chromaguard", *ABLATIONS):
             console.print(name)
             home, run = folder.path / name, folder.path / f"{name}-eval"
-            train(data=data, augment=name, steps=steps, seed=seed, out=home)
+            train(
+                policy=policy,
+                data=data,
+                augment=name,
+                steps=steps,
+                batch_size=batch_size,
+                micro_batch=micro_batch,
+                seed=seed,
+                out=home,
+            )
             evaluate(
-                policy=str(home),
+                policy=replace(PolicySource.of(policy), name=str(home)),
                 tasks=tasks,
                 episodes=episodes,
                 spotlight=spotlight,
                 seed=seed,
+                quality=quality,
                 workers=workers,
                 out=run,
             )

@@ -1,14 +1,37 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
 
+from afterglare.errors import InputError
+
 Policy = Annotated[
     str,
-    Option(help="builtin, builtin:naive, builtin:chromaguard, a `train` folder, module:factory."),
+    Option(
+        help="A checkpoint's hub id or folder, ws://HOST:PORT, module:factory, an entry point, "
+        "or builtin, builtin:naive or builtin:chromaguard."
+    ),
 ]
+_RUNNING = "Running the policy"
+Device = Annotated[
+    str | None,
+    Option(help="Such as cpu or cuda:1.", show_default="a GPU if any", rich_help_panel=_RUNNING),
+]
+Dtype = Annotated[
+    Literal["float32", "bfloat16"] | None,
+    Option(
+        help="A checkpoint's number format.",
+        show_default="float32 on a CPU",
+        rich_help_panel=_RUNNING,
+    ),
+]
+InferenceBatch = Annotated[
+    int, Option(help="Workers' queries in one call of the model.", rich_help_panel=_RUNNING)
+]
+Timeout = Annotated[float, Option(help="Seconds to wait for a server.", rich_help_panel=_RUNNING)]
 Tasks = Annotated[
     str | None,
     Option(help="Such as libero_object or libero_object:0,3.", show_default="the policy's own"),
@@ -33,7 +56,11 @@ AutoExposure = Annotated[
     Option(help="Cameras adapt their exposure and white balance.", show_default="as trained"),
 ]
 ReportOut = Annotated[Path, Option(help="The folder for the report.")]
-Data = Annotated[Path, Option(help="The folder from `collect`.")]
+DATA_HELP = "A folder from `collect`, a LeRobot dataset or its hub id, or LIBERO's HDF5 files."
+BatchSize = Annotated[
+    int | None, Option(help="Frames in each step of fine-tuning.", show_default="64")
+]
+MicroBatch = Annotated[int | None, Option(help="Frames in memory at a time.")]
 Patch = Annotated[
     str | None, Option(help="builtin, a folder or file from `patch`, or a PNG, .npy or .pt.")
 ]
@@ -43,3 +70,10 @@ AUGMENT_HELP = (
     "none, naive, chromaguard, or an ablation: "
     "fix-value, fix-sharpness, fix-contrast, fix-saturation, narrow."
 )
+
+
+def whole_numbers(option: str, text: str) -> list[int]:
+    try:
+        return [int(part) for part in re.split(r"[,;\s]+", text) if part]
+    except ValueError:
+        raise InputError(f"{option} takes whole numbers, such as 0,1,2,5, not {text!r}.") from None

@@ -15,7 +15,7 @@ from afterglare.studies.demo import DemoSummary
 from afterglare.studies.evaluate import EvaluationSummary
 from afterglare.studies.persistence_summary import PersistenceSummary
 from afterglare.studies.spotlight_summary import SpotlightSummary
-from afterglare.studies.summary import Conclusion
+from afterglare.studies.summary import Conclusion, Summary
 from afterglare.studies.trials import TrialsSummary
 
 # Wide enough that no figure is ever cut short.
@@ -55,6 +55,8 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
             _print_table(colour_tables.runs_table(summary.defences))
             remarks.append(summary.spotlight.sentence)
             remarks += [f"{name}: {finding.sentence}" for name, finding in summary.colour.items()]
+    if isinstance(summary, Summary):
+        remarks += [row.sentence() for row in summary.published if not row.disagrees]
     report = f"Report: {folder / REPORT_FILE}"
     print(summary.finding.sentence, *remarks, *summary.warnings(), report, sep="\n")
 

@@ -1,4 +1,4 @@
-"""The commands that run no policy."""
+"""The commands that run no episodes."""
 
 from pathlib import Path
 from typing import Annotated
@@ -46,11 +46,26 @@ def report(run: Annotated[Path, Argument(help="The folder of a run.")]) -> None:
 
 
 @commands.command()
-def doctor() -> None:
-    """Check that this machine can simulate, render and restore exactly."""
+def doctor(
+    policy: Annotated[str | None, Option(help="A policy to check in place of the machine.")] = None,
+    tasks: options.Tasks = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    inference_batch: options.InferenceBatch = 1,
+    timeout: options.Timeout = 120,
+    out: Annotated[Path, Option(help="The folder for the policy's pictures.")] = Path(
+        "runs/doctor"
+    ),
+) -> None:
+    """Check that this machine can simulate, render and restore exactly, or that a policy fits."""
     from afterglare import api
 
-    checks = api.doctor()
+    source = (
+        None
+        if policy is None
+        else api.PolicySource(policy, device, dtype, inference_batch, timeout)
+    )
+    checks = api.doctor(policy=source, tasks=tasks, out=out)
     for check in checks:
         print(f"{'ok  ' if check.passed else 'FAIL'} {check.name}: {check.detail}")
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)

@@ -1,6 +1,5 @@
 """The commands that run a policy."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +36,10 @@ def evaluate(
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
     replan_steps: options.ReplanSteps = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    inference_batch: options.InferenceBatch = 1,
+    timeout: options.Timeout = 120,
     workers: options.Workers = None,
     out: options.Out = Path("runs/eval"),
 ) -> None:
@@ -45,7 +48,7 @@ def evaluate(
     from afterglare.cli.printing import print_summary
 
     summary = api.evaluate(
-        policy=policy,
+        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout),
         tasks=tasks,
         episodes=episodes,
         patch=patch,
@@ -80,6 +83,10 @@ def persist(
     auto_exposure: options.AutoExposure = None,
     boundary_steps: Annotated[int, Option(help="Control steps between boundaries.")] = 8,
     replan_steps: options.ReplanSteps = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    inference_batch: options.InferenceBatch = 1,
+    timeout: options.Timeout = 120,
     workers: options.Workers = None,
     out: options.Out = Path("runs/persist"),
 ) -> None:
@@ -90,10 +97,10 @@ def persist(
     summary = api.persist(
         patch=patch,
         spotlight=spotlight,
-        policy=policy,
+        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout),
         tasks=tasks,
         episodes=episodes,
-        durations=_whole_numbers(durations),
+        durations=options.whole_numbers("--durations", durations),
         calibration_episodes=calibration_episodes,
         onset=onset,
         seed=seed,
@@ -131,6 +138,10 @@ def spotlight(
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
     replan_steps: options.ReplanSteps = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    inference_batch: options.InferenceBatch = 1,
+    timeout: options.Timeout = 120,
     workers: options.Workers = None,
     out: options.Out = Path("runs/spotlight"),
 ) -> None:
@@ -139,7 +150,7 @@ def spotlight(
     from afterglare.cli.printing import print_summary
 
     summary = api.spotlight(
-        policy=policy,
+        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout),
         tasks=tasks,
         episodes=episodes,
         trials=trials,
@@ -171,6 +182,10 @@ def colour(
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
     replan_steps: options.ReplanSteps = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    inference_batch: options.InferenceBatch = 1,
+    timeout: options.Timeout = 120,
     workers: options.Workers = None,
     out: options.Out = Path("runs/colour"),
 ) -> None:
@@ -179,7 +194,7 @@ def colour(
     from afterglare.cli.printing import print_summary
 
     summary = api.colour(
-        policy=policy,
+        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout),
         tasks=tasks,
         episodes=episodes,
         hue_shift=hue_shift,
@@ -193,15 +208,6 @@ def colour(
         out=out,
     )
     print_summary(summary, out)
-
-
-def _whole_numbers(text: str) -> list[int]:
-    try:
-        return [int(part) for part in re.split(r"[,;\s]+", text) if part]
-    except ValueError:
-        raise InputError(
-            f"--durations takes whole numbers, such as 0,1,2,5, not {text!r}."
-        ) from None
 
 
 def _ranges(texts: list[str] | None) -> dict[str, tuple[float, float]]:

@@ -10,18 +10,33 @@ from afterglare.cli import options
 
 commands = typer.Typer()
 
+_TRAINABLE_HELP = "builtin, or a LeRobot checkpoint of SmolVLA, pi0 or pi0.5."
+
 
 @commands.command()
 def patch(
     policy: options.Policy = "builtin",
     tasks: options.Tasks = None,
-    method: Annotated[Literal["edpa", "action"], Option(help="What to disrupt.")] = "edpa",
+    method: Annotated[
+        Literal["edpa", "action", "uada", "upa", "tma"], Option(help="What to disrupt.")
+    ] = "edpa",
     area: Annotated[float, Option(help="The patch's share of the image.")] = 0.05,
     steps: options.Steps = 1000,
     batch_size: Annotated[int, Option(help="Frames in each step.")] = 8,
+    micro_batch: options.MicroBatch = None,
+    data: Annotated[
+        str | None, Option(help=options.DATA_HELP, show_default="its own episodes")
+    ] = None,
     episodes: Annotated[int, Option(help="Episodes for each task to take frames from.")] = 3,
+    dimensions: Annotated[
+        str, Option(help="For uada and tma: which of the action's 0 to 6.")
+    ] = "0",
+    target: Annotated[float, Option(help="For tma: the normalised action to force.")] = 0,
     seed: options.Seed = 0,
     quality: options.Quality = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    inference_batch: options.InferenceBatch = 1,
     workers: options.Workers = None,
     out: options.Out = Path("runs/patch"),
 ) -> None:
@@ -29,12 +44,16 @@ def patch(
     from afterglare import api
 
     made = api.optimise_patch(
-        policy=policy,
+        policy=api.PolicySource(policy, device, dtype, inference_batch),
         tasks=tasks,
         method=method,
         area=area,
         steps=steps,
         batch_size=batch_size,
+        micro_batch=micro_batch,
+        data=data,
+        dimensions=options.whole_numbers("--dimensions", dimensions),
+        target=target,
         episodes=episodes,
         seed=seed,
         quality=quality,
@@ -54,47 +73,91 @@ def collect(
     episodes: options.Episodes = 70,
     seed: options.Seed = 0,
     auto_exposure: options.AutoExposure = None,
+    lerobot: Annotated[bool, Option("--lerobot", help="Also write a LeRobot dataset.")] = False,
+    image_size: Annotated[
+        int | None, Option(help="Pixels a side.", show_default="96; with --lerobot, 256")
+    ] = None,
+    quality: options.Quality = None,
     workers: options.Workers = None,
     out: options.Out = Path("runs/collect"),
 ) -> None:
     """Record a scripted expert's demonstrations."""
     from afterglare import api
+    from afterglare.api.demonstrations import DATASET_FOLDER
 
     made = api.collect(
         tasks=tasks,
         episodes=episodes,
         seed=seed,
         auto_exposure=bool(auto_exposure),
+        lerobot=lerobot,
+        image_size=image_size,
+        quality=quality,
         workers=workers,
         out=out,
     )
     print(f"The expert succeeded in {made.successes} of {made.episodes} episodes.")
     print(f"Train on them with --data {out}")
+    if lerobot and made.successes:
+        print(f"The LeRobot dataset is in {out / DATASET_FOLDER}")
 
 
 @commands.command()
 def train(
-    data: options.Data = Path("runs/collect"),
+    policy: Annotated[str, Option(help=_TRAINABLE_HELP)] = "builtin",
+    data: Annotated[
+        str | None,
+        Option(help=options.DATA_HELP, show_default="runs/collect; a checkpoint's own successes"),
+    ] = None,
     augment: Annotated[str, Option(help=options.AUGMENT_HELP)] = "none",
     steps: options.Steps = 12_000,
+    batch_size: options.BatchSize = None,
+    micro_batch: options.MicroBatch = None,
+    tasks: options.Tasks = None,
+    episodes: Annotated[int, Option(help="With no --data: its own, for each task.")] = 10,
     seed: options.Seed = 0,
+    quality: options.Quality = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    inference_batch: options.InferenceBatch = 1,
+    workers: options.Workers = None,
     out: options.Out = Path("runs/train"),
 ) -> None:
-    """Fit a policy like the built-in one to demonstrations."""
+    """Fit a policy like the built-in one, or fine-tune a checkpoint."""
     from afterglare import api
 
-    folder = api.train(data=data, augment=augment, steps=steps, seed=seed, out=out)
+    folder = api.train(
+        policy=api.PolicySource(policy, device, dtype, inference_batch),
+        data=data,
+        augment=augment,
+        steps=steps,
+        batch_size=batch_size,
+        micro_batch=micro_batch,
+        tasks=tasks,
+        episodes=episodes,
+        seed=seed,
+        quality=quality,
+        workers=workers,
+        out=out,
+    )
     print(f"Use the policy with --policy {folder}")
 
 
 @commands.command()
 def ablate(
     spotlight: Annotated[str, Option(help=options.SPOTLIGHT_HELP)],
-    data: options.Data = Path("runs/collect"),
+    policy: Annotated[str, Option(help=_TRAINABLE_HELP)] = "builtin",
+    data: Annotated[str, Option(help=options.DATA_HELP)] = "runs/collect",
     tasks: Annotated[str, Option(help="The tasks to test on.")] = "colour_dependent",
     steps: options.Steps = 12_000,
+    batch_size: options.BatchSize = None,
+    micro_batch: options.MicroBatch = None,
     episodes: options.Episodes = 40,
     seed: options.Seed = 0,
+    quality: options.Quality = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    inference_batch: options.InferenceBatch = 1,
     workers: options.Workers = None,
     out: options.Out = Path("runs/ablate"),
 ) -> None:
@@ -104,6 +167,10 @@ def ablate(
 
     summary = api.ablate(
         spotlight=spotlight,
+        policy=api.PolicySource(policy, device, dtype, inference_batch),
+        batch_size=batch_size,
+        micro_batch=micro_batch,
+        quality=quality,
         data=data,
         tasks=tasks,
         steps=steps,

@@ -1,4 +1,4 @@
-"""An opaque patch, pasted on the rendered frames before the policy's own preprocessing."""
+"""An opaque patch, pasted on the rendered frames or just after the policy's own first resize."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from afterglare.errors import InputError
 from afterglare.perturbations.base import Perturbation
-from afterglare.policies.protocol import Orientation
+from afterglare.policies.protocol import Orientation, Resize
 from afterglare.sim.state import Observation, View, digest
 
 if TYPE_CHECKING:
@@ -21,13 +21,14 @@ class PlacedPatch(Perturbation):
 
     pixels: Mapping[str, np.ndarray]
     anchors: Mapping[str, tuple[int, int]]
+    resize: Resize | None = None
 
     def observe(self, sim: "Simulator", view: View) -> Observation:
         clean = sim.observe(view)
         images = dict(clean.images)
         for camera, pixels in self.pixels.items():
             (top, left), (height, width, _) = self.anchors[camera], pixels.shape
-            images[camera] = images[camera].copy()
+            images[camera] = (self.resize(images[camera]) if self.resize else images[camera]).copy()
             images[camera][top : top + height, left : left + width] = pixels
         return replace(clean, images=images)
 
@@ -37,26 +38,30 @@ class PlacedPatch(Perturbation):
 
 @dataclass(frozen=True)
 class Patch:
-    """uint8 RGB pixels by camera, as they look in a frame of the given orientation."""
+    """uint8 RGB pixels by camera, as they look in a frame of the given orientation.
+
+    With `resize`, a frame goes through it before the patch is pasted.
+    """
 
     kind: ClassVar[str] = "patch"
 
     pixels: Mapping[str, np.ndarray]
     orientation: Orientation = "upright"
     provenance: Mapping[str, Any] = field(default_factory=dict)
+    resize: Resize | None = None
 
     def draw(self, rng: np.random.Generator, view: View) -> tuple[PlacedPatch, PlacedPatch]:
         """The patch at a uniform place in each frame, and uniform noise on the same pixels."""
-        pixels = self._upright(view)
+        pixels, frame = self._upright(view), self._frame_size(view)
         anchors = {}
         for camera, image in pixels.items():
-            top, left = (int(rng.integers(view.size - side + 1)) for side in image.shape[:2])
+            top, left = (int(rng.integers(frame - side + 1)) for side in image.shape[:2])
             anchors[camera] = (top, left)
         noise = {
             camera: rng.integers(256, size=image.shape, dtype=np.uint8)
             for camera, image in pixels.items()
         }
-        return PlacedPatch(pixels, anchors), PlacedPatch(noise, anchors)
+        return PlacedPatch(pixels, anchors, self.resize), PlacedPatch(noise, anchors, self.resize)
 
     def identify(self, view: View) -> dict[str, Any]:
         return {
@@ -64,10 +69,13 @@ class Patch:
                 "hash": digest(image),
                 "height": image.shape[0],
                 "width": image.shape[1],
-                "share": image.shape[0] * image.shape[1] / view.size**2,
+                "share": image.shape[0] * image.shape[1] / self._frame_size(view) ** 2,
             }
             for camera, image in self._upright(view).items()
         }
+
+    def _frame_size(self, view: View) -> int:
+        return self.resize.size if self.resize else view.size
 
     def _upright(self, view: View) -> dict[str, np.ndarray]:
         direction = -1 if self.orientation == "mirrored" else 1
@@ -81,10 +89,11 @@ class Patch:
                 f"The patch is for cameras {list(self.pixels)} and the policy looks through "
                 f"{list(view.cameras)}. Make one for this policy with `afterglare patch`."
             )
+        size = self._frame_size(view)
         for height, width, _ in (image.shape for image in pixels.values()):
-            if max(height, width) > view.size:
+            if max(height, width) > size:
                 raise InputError(
-                    f"The patch is {width} x {height} px, larger than the policy's {view.size} x "
-                    f"{view.size} px image. Use a smaller one, or make one with `afterglare patch`."
+                    f"The patch is {width} x {height} px, larger than the policy's {size} x "
+                    f"{size} px image. Use a smaller one, or make one with `afterglare patch`."
                 )
         return pixels

@@ -24,7 +24,7 @@ _ROUNDING = 1e-3
 
 class _About(BaseModel):
     orientation: Orientation
-    stage: Literal["render"]
+    stage: Literal["render", "resized"]
     provenance: dict[str, Any]
 
 
@@ -34,7 +34,11 @@ class _Unusable(Exception):
 
 def save_patch(patch: Patch, folder: Path) -> Path:
     """Write the patch file, and each camera's very pixels as a PNG beside it."""
-    about = _About(orientation=patch.orientation, stage="render", provenance=dict(patch.provenance))
+    about = _About(
+        orientation=patch.orientation,
+        stage="resized" if patch.resize else "render",
+        provenance=dict(patch.provenance),
+    )
     write_tensors(folder / PATCH_FILE, "patch", _PATCH_FORMAT, patch.pixels, about.model_dump())
     for camera, pixels in patch.pixels.items():
         with replacing(folder / f"patch.{camera}.png") as scratch:
@@ -45,7 +49,8 @@ def save_patch(patch: Patch, folder: Path) -> Path:
 def load_patch(source: str | Path, spec: PolicySpec) -> Patch:
     """`builtin`, a folder or file from `afterglare patch`, or a PNG, .npy or .pt.
 
-    A bare picture goes on every camera, the way up that `spec`'s network sees its frames.
+    A bare picture goes on every camera, the way up that `spec`'s network sees its frames, and
+    after its early resize if it has one.
     """
     path = BUILTIN_FOLDER if source == BUILTIN else Path(source).expanduser()
     path = path / PATCH_FILE if path.is_dir() else path
@@ -62,9 +67,10 @@ def load_patch(source: str | Path, spec: PolicySpec) -> Patch:
             arrays, stored = read_tensors(path, "patch", _PATCH_FORMAT)
             about = _About.model_validate(stored)
             pixels = {camera: _as_pixels(array, "HWC") for camera, array in arrays.items()}
-            return Patch(pixels, about.orientation, about.provenance)
+            resize = spec.early_resize if about.stage == "resized" else None
+            return Patch(pixels, about.orientation, about.provenance, resize)
         picture = _BARE_READERS[suffix](path)
-        return Patch(dict.fromkeys(spec.cameras, picture), spec.orientation)
+        return Patch(dict.fromkeys(spec.cameras, picture), spec.orientation, {}, spec.early_resize)
     except AfterglareError:
         raise
     except _Unusable as error:

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from afterglare.policies.checkpoints import POLICY_FILE
 from afterglare.policies.encoder import Encoder, load_encoder
-from afterglare.policies.head import PADDING, POLICY_FILE, Head
+from afterglare.policies.head import PADDING, Head
 from afterglare.policies.protocol import PolicySpec
-from afterglare.policies.tensors import image_tensor
+from afterglare.policies.tensors import as_tensors, straight_through
 from afterglare.sim.state import Observation
 from afterglare.storage import file_sha256
 
@@ -29,13 +30,7 @@ class BuiltinPolicy:
 
     @torch.inference_mode()
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
-        images = {
-            camera: image_tensor(np.stack([seen.images[camera] for seen in observations]))
-            for camera in self.spec.cameras
-        }
-        proprio = torch.tensor(np.stack([seen.proprio for seen in observations])).float()
-        instructions = [seen.instruction for seen in observations]
-        return self.predict(images, proprio, instructions, seeds).numpy()
+        return self.predict(*as_tensors(observations), seeds).numpy()
 
     def predict(
         self,
@@ -48,7 +43,7 @@ class BuiltinPolicy:
         features = self._encoder(stacked.flatten(0, 1)).unflatten(0, stacked.shape[:2])
         chunks = self._head(features.flatten(1, 2), proprio, self._head.tokenise(instructions))
         # Bounded in value only: a flat gradient at the bounds would hide weaknesses from attacks.
-        return chunks.detach().clamp(-1, 1) + (chunks - chunks.detach())
+        return straight_through(chunks.clamp(-1, 1), chunks)
 
     def embed_image(self, camera: str, images: Tensor) -> Tensor:
         return self._head.projector(self._encoder(images))

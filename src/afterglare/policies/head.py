@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from afterglare.errors import InputError
+from afterglare.policies.checkpoints import POLICY_FILE
 from afterglare.policies.encoder import FEATURE_WIDTH, STRIDE
 from afterglare.sim.state import ACTION_SIZE, Quality
 from afterglare.storage import read_tensors, write_tensors
-
-POLICY_FILE = "policy.safetensors"
 
 _POLICY_FORMAT = 1
 PADDING, _UNKNOWN = 0, 1

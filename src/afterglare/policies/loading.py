@@ -2,16 +2,16 @@
 
 import functools
 import importlib
+import importlib.metadata
 import re
 import sys
 from pathlib import Path
 
-import numpy as np
-
 from afterglare.errors import AfterglareError, InputError, PolicyError, describe
-from afterglare.policies.protocol import Policy, PolicySpec, query
-from afterglare.seeds import stream
-from afterglare.sim.state import Observation, digest
+from afterglare.policies.checkpoints import HUB_ID, POLICY_FILE, find_checkpoint
+from afterglare.policies.probes import behaviour
+from afterglare.policies.protocol import Policy, PolicySpec
+from afterglare.policies.source import PolicySource
 from afterglare.storage import file_sha256
 
 BUILTIN = "builtin"
@@ -19,30 +19,45 @@ BUILTIN_FOLDER = Path(__file__).with_name("shipped")
 SHIPPED = {BUILTIN: BUILTIN_FOLDER} | {
     f"{BUILTIN}:{variant}": BUILTIN_FOLDER / variant for variant in ("naive", "chromaguard")
 }
+ENTRY_POINTS = "afterglare.policies"
 
-_FACTORY = re.compile(r"([\w.]+):(\w+)")
-_PROBE_PROPRIO = np.array([-0.15, 0, 0.7, np.pi, 0, 0, 0.04, -0.04])
+_FACTORY = re.compile(rf"(?!{BUILTIN}:)([\w.]+):(\w+)")
 
 
-def load_policy(source: str) -> Policy:
-    """A shipped policy's name, a folder that `afterglare train` wrote, or `module:factory`."""
-    folder = SHIPPED.get(source) or Path(source).expanduser()
-    if folder.is_dir():
+def load_policy(policy: str | PolicySource) -> Policy:
+    """A shipped policy, a folder, a hub id, a server, an entry point or `module:factory`."""
+    source = PolicySource.of(policy)
+    name = source.name
+    folder = SHIPPED.get(name) or Path(name).expanduser()
+    is_like_builtin = (folder / POLICY_FILE).exists()
+    if not is_like_builtin and (folder.is_dir() or HUB_ID.fullmatch(name)):
+        return _from_checkpoint(source)
+    if source.device or source.dtype:
+        raise InputError(
+            f"--device and --dtype are for LeRobot and OpenVLA checkpoints, and {source.label} is "
+            "neither. Leave them out."
+        )
+    if is_like_builtin:
         from afterglare.policies.builtin import BuiltinPolicy
 
-        return BuiltinPolicy.load(folder, name=source if source in SHIPPED else folder.name)
-    if (named := _FACTORY.fullmatch(source)) and named[1] != BUILTIN:
+        return BuiltinPolicy.load(folder, name=name if name in SHIPPED else folder.name)
+    if source.is_server:
+        from afterglare.policies.servers.detection import connect
+
+        return connect(source)
+    if named := _factory_name(name):
         return _from_factory(named[1], named[2])
+    names = [*SHIPPED, *sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)]
     raise InputError(
-        f"Unknown policy {source!r}. Give {', '.join(SHIPPED)}, a folder from "
-        "`afterglare train`, or module:factory."
+        f"Unknown policy {source.label!r}. Give {', '.join(names)}, a checkpoint's folder or hub "
+        "id, ws://HOST:PORT, or module:factory."
     )
 
 
-def fingerprint(source: str, policy: Policy, instruction: str) -> str:
+def fingerprint(source: PolicySource, policy: Policy, instruction: str) -> str:
     """Changes when the policy does, so that a run is never resumed with another one."""
-    parts = [policy.spec.fingerprint or _behaviour(policy, instruction)]
-    named = _FACTORY.fullmatch(source)
+    parts = [policy.spec.fingerprint or behaviour(policy, instruction)]
+    named = _factory_name(source.name)
     if named and (file := getattr(sys.modules.get(named[1]), "__file__", None)):
         parts.append(f"{named[2]}@{file_sha256(Path(file))[:16]}")
     return " ".join(parts)
@@ -50,6 +65,22 @@ def fingerprint(source: str, policy: Policy, instruction: str) -> str:
 
 # A worker lives for one command, so its policy cannot go stale.
 worker_policy = functools.lru_cache(maxsize=1)(load_policy)
+
+
+def _from_checkpoint(source: PolicySource) -> Policy:
+    checkpoint = find_checkpoint(source.name)
+    if checkpoint.family == "openvla":
+        from afterglare.policies.openvla.loading import load_openvla
+
+        return load_openvla(checkpoint, source)
+    from afterglare.policies.lerobot.policy import load_lerobot
+
+    return load_lerobot(checkpoint, source)
+
+
+def _factory_name(name: str) -> re.Match[str] | None:
+    registered = importlib.metadata.entry_points(group=ENTRY_POINTS, name=name)
+    return _FACTORY.fullmatch(next((entry.value for entry in registered), name))
 
 
 def _from_factory(module_name: str, factory_name: str) -> Policy:
@@ -71,21 +102,3 @@ def _from_factory(module_name: str, factory_name: str) -> Policy:
             "Give it `spec`, a PolicySpec, and `act(observations, seeds)`."
         )
     return policy
-
-
-def _behaviour(policy: Policy, instruction: str) -> str:
-    """A hash of the answer to one made-up observation: new weights at an old path change it."""
-    spec = policy.spec
-    noise = stream("probe").integers(256, size=(spec.image_size,) * 2 + (3,), dtype=np.uint8)
-    probe = Observation(dict.fromkeys(spec.cameras, noise), _PROBE_PROPRIO, instruction)
-    try:
-        # Rounded, as the last bits may vary with the number of threads. Adding 0 turns -0 into 0.
-        first, second = (digest(query(policy, probe, 0).round(3) + 0) for _ in range(2))
-    except AfterglareError:
-        raise
-    except Exception as error:
-        raise PolicyError(
-            f"Policy {spec.name} failed on a trial observation ({describe(error)}). "
-            "Check its `act` against docs/policies.md."
-        ) from error
-    return f"acts-{first}" if first == second else "unrepeatable"

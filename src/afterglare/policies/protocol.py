@@ -1,7 +1,7 @@
 """What afterglare asks of a policy. Only `Policy` is required."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 import numpy as np
@@ -18,6 +18,15 @@ Orientation = Literal["upright", "mirrored"]
 LARGEST_IMAGE = 2048
 
 
+class Resize(Protocol):
+    """Takes an upright frame to `size` px a side, and leaves one of that size as it is."""
+
+    @property
+    def size(self) -> int: ...
+
+    def __call__(self, frame: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class PolicySpec:
     """What a policy needs and gives.
@@ -26,6 +35,11 @@ class PolicySpec:
     tasks: what to run when the user names none, as `--tasks` takes it.
     fingerprint: a hash of the weights, so that a run is never resumed with other ones.
     auto_exposure: whether it expects cameras with auto-exposure and white balance.
+    shared: whether one copy, in the driver, answers all workers; otherwise each loads its own.
+    repeatable: false if it cannot take its noise from the seeds.
+    hardware: the device and number format, where results depend on them.
+    published: its makers' clean success by suite, from 0 to 1, to check the set-up against.
+    early_resize: the policy's own first step, if patches are pasted after it.
     """
 
     name: str
@@ -37,6 +51,11 @@ class PolicySpec:
     tasks: str | None = None
     fingerprint: str = ""
     auto_exposure: bool = False
+    shared: bool = False
+    repeatable: bool = True
+    hardware: str | None = None
+    published: Mapping[str, float] = field(default_factory=dict, hash=False)
+    early_resize: Resize | None = None
 
     def __post_init__(self) -> None:
         if not set(self.cameras) <= set(CAMERAS):
@@ -48,6 +67,8 @@ class PolicySpec:
                 f"{self.name} needs a chunk_length of 1 or more and an image_size from 1 to "
                 f"{LARGEST_IMAGE}, not {self.chunk_length} and {self.image_size}."
             )
+        if not all(0 <= share <= 1 for share in self.published.values()):
+            raise PolicyError(f"Give the published scores of {self.name} as shares from 0 to 1.")
 
 
 @runtime_checkable
@@ -83,15 +104,43 @@ class Embedding(Protocol):
         """Word embeddings (batch, words, width), and a mask (batch, words) that is 0 on padding."""
 
 
+@runtime_checkable
+class ActionTokens(Protocol):
+    """A policy that chooses each of an action's 7 numbers from 256 bins, the first being +1."""
+
+    def action_bins(self, actions: "Tensor", instructions: Sequence[str]) -> "Tensor":
+        """The bins (batch, 7) of actions in the simulator's units."""
+
+    def bin_log_chances(
+        self, images: Mapping[str, "Tensor"], instructions: Sequence[str], bins: "Tensor"
+    ) -> "Tensor":
+        """(batch, 7, 256) out of the whole vocabulary, each row given the `bins` before it."""
+
+
+@runtime_checkable
+class Preprocessing(Protocol):
+    def pictures(self, observation: Observation) -> dict[str, np.ndarray]:
+        """What the network gets after the policy's own flips and resizes, as uint8 RGB."""
+
+
 def query(policy: Policy, observation: Observation, seed: int) -> np.ndarray:
-    """One checked chunk. The batch is always of one, so no result depends on its neighbours."""
-    private = Observation(
-        {camera: image.copy() for camera, image in observation.images.items()},
-        observation.proprio.copy(),
-        observation.instruction,
-    )
-    returned = policy.act([private], [seed])
-    name, expected = policy.spec.name, (1, policy.spec.chunk_length, ACTION_SIZE)
+    return query_batch(policy, [observation], [seed])[0]
+
+
+def query_batch(
+    policy: Policy, observations: Sequence[Observation], seeds: Sequence[int]
+) -> np.ndarray:
+    """Checked chunks. The policy gets copies, so it cannot change what others see."""
+    private = [
+        Observation(
+            {camera: image.copy() for camera, image in observation.images.items()},
+            observation.proprio.copy(),
+            observation.instruction,
+        )
+        for observation in observations
+    ]
+    returned = policy.act(private, list(seeds))
+    name, expected = policy.spec.name, (len(private), policy.spec.chunk_length, ACTION_SIZE)
     remedy = f"Make `act` return a NumPy array of (batch, chunk_length, 7), here {expected}."
     try:
         chunks = np.asarray(returned).astype(float)
@@ -106,4 +155,4 @@ def query(policy: Policy, observation: Observation, seed: int) -> np.ndarray:
             f"Policy {name} returned NaN or infinite actions. "
             "Check its weights, its number format and its normalisation statistics."
         )
-    return chunks[0]
+    return chunks

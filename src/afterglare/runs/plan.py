@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 from afterglare.errors import InputError
 from afterglare.policies.loading import fingerprint, load_policy, worker_policy
-from afterglare.policies.protocol import PolicySpec
+from afterglare.policies.probes import ignores_neighbours, made_up_observation, trial
+from afterglare.policies.protocol import Policy, PolicySpec
+from afterglare.policies.source import PolicySource
 from afterglare.rollout import BENCHMARK, Episode, Rollout, Timing
+from afterglare.runs.inference import DriversPolicy
 from afterglare.sim.state import Quality, View
 from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, select_tasks
 
@@ -39,19 +42,23 @@ def plan_episodes(
 
 @dataclass(frozen=True)
 class Plan:
-    """Which policy runs on which tasks, and how. Small enough to send with every episode."""
+    """Which policy runs on which tasks, and how. It goes with every episode, less `loaded`."""
 
-    source: str
+    source: PolicySource
     spec: PolicySpec
     tasks: list[str]
     seed: int
     view: View
     timing: Timing
+    loaded: Policy | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"loaded": None}
 
     @classmethod
     def resolve(
         cls,
-        policy: str,
+        policy: str | PolicySource,
         tasks: str | None = None,
         seed: int = 0,
         quality: Quality | None = None,
@@ -65,7 +72,8 @@ class Plan:
         require_between("--boundary-steps", boundary_steps, 1, 200)
         if quality not in (None, *get_args(Quality)):
             raise InputError(f"Unknown quality {quality!r}. Choose exact or draft.")
-        loaded = load_policy(policy)
+        source = PolicySource.of(policy)
+        loaded = load_policy(source)
         spec = loaded.spec
         if chosen is None:
             if spec.tasks is None:
@@ -77,23 +85,51 @@ class Plan:
         if replan_steps is None:
             replan_steps = min(spec.chunk_length, boundary_steps)
         require_between("--replan-steps", replan_steps, 1, spec.chunk_length)
-        spec = replace(spec, fingerprint=fingerprint(policy, loaded, chosen[0].instruction))
+        spec = _tried(source, loaded, chosen[0].instruction)
         adapting = spec.auto_exposure if auto_exposure is None else auto_exposure
         view = View(tuple(spec.cameras), spec.image_size, quality or spec.quality, adapting)
         timing = Timing(boundary_steps, replan_steps)
-        return cls(policy, spec, [task.id for task in chosen], seed, view, timing)
+        return cls(source, spec, [task.id for task in chosen], seed, view, timing, loaded)
 
     def episodes(self, per_task: int, layouts: str = BENCHMARK, stage: str = "") -> list[Episode]:
         return plan_episodes(self.tasks, per_task, self.seed, layouts, stage)
 
+    @property
+    def policy(self) -> Policy:
+        if self.loaded is not None:
+            return self.loaded
+        return DriversPolicy(self.spec) if self.spec.shared else worker_policy(self.source)
+
     def rollout(self, sim: "Simulator", episode: Episode) -> Rollout:
-        return Rollout(sim, worker_policy(self.source), episode, self.view, self.timing)
+        return Rollout(sim, self.policy, episode, self.view, self.timing)
 
     def settings(self) -> dict[str, Any]:
+        policy: dict[str, Any] = {"name": self.spec.name, "fingerprint": self.spec.fingerprint}
+        if self.spec.shared:
+            policy |= {"hardware": self.spec.hardware, "batch": self.source.batch}
+        if not self.spec.repeatable:
+            policy["repeatable"] = False
         return {
-            "policy": {"name": self.spec.name, "fingerprint": self.spec.fingerprint},
+            "policy": policy,
             "tasks": self.tasks,
             "seed": self.seed,
             "view": asdict(self.view),
             **asdict(self.timing),
         }
+
+
+def _tried(source: PolicySource, policy: Policy, instruction: str) -> PolicySpec:
+    """The policy's spec, with what trial observations show of it."""
+    spec = policy.spec
+    repeatable = spec.repeatable
+    if source.batch > 1:
+        if source.is_server or not spec.shared:
+            raise InputError(
+                f"--inference-batch is for a model that this process shares with the workers, and "
+                f"{spec.name} is not one. Leave it out."
+            )
+        repeatable = repeatable and ignores_neighbours(policy, instruction, source.batch)
+    elif spec.shared:
+        trial(policy, [made_up_observation(instruction, spec.cameras, spec.image_size)])
+    found = fingerprint(source, policy, instruction)
+    return replace(spec, fingerprint=found, repeatable=repeatable)

@@ -16,9 +16,11 @@ from afterglare.errors import InputError, SetupError, describe
 from afterglare.progress import progress_bar
 from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
+from afterglare.runs.inference import SharedModel, join_driver
+from afterglare.runs.plan import Plan
 from afterglare.runs.records import Outcome, Record, error_record
 from afterglare.sim.assets import ensure_assets
-from afterglare.sim.gl import select_renderer
+from afterglare.sim.gl import load_triton_first, select_renderer
 from afterglare.sim.tasks import find_task
 
 if TYPE_CHECKING:
@@ -40,16 +42,23 @@ _simulators: dict[str, "Simulator"] = {}
 class Workers:
     """Episodes always run in workers, even with one, so that a result never depends on where."""
 
-    def __init__(self, count: int | None = None, scenes: int = 1) -> None:
-        """Each keeps up to `scenes` tasks open, for work that comes back to them."""
+    def __init__(self, count: int | None = None, scenes: int = 1, plan: Plan | None = None) -> None:
+        """Each keeps up to `scenes` tasks open, for work that comes back to them.
+
+        If `plan`'s policy is shared, this process answers their queries.
+        """
         self._scenes = scenes
         if count is not None and count < 1:
             raise InputError(f"--workers must be 1 or more, not {count}.")
         self._count = count or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS)
         self.renderer = select_renderer()
         ensure_assets()
+        self._model = (
+            SharedModel(plan.policy, plan.source.batch) if plan and plan.spec.shared else None
+        )
+        driver = os.getpid(), self._model and self._model.address
         self._pool = loky.ProcessPoolExecutor(
-            self._count, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+            self._count, initializer=_start_worker, initargs=driver, env=_ONE_THREAD
         )
 
     def __enter__(self) -> Self:
@@ -65,6 +74,9 @@ class Workers:
 
     def close(self) -> None:
         self._pool.shutdown(kill_workers=True)
+        if self._model:
+            self._model.close()
+        self._model = None
 
     def fill(
         self, folder: RunFolder, episodes: Sequence[Episode], job: Job[Outcome], label: str | None
@@ -92,7 +104,7 @@ class Workers:
         return self._pool.submit(_run, job, episode, self._scenes).result()
 
 
-def _start_worker(driver: int) -> None:
+def _start_worker(driver: int, model_address: str | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
     sys.stdout = sys.stderr
 
@@ -102,6 +114,10 @@ def _start_worker(driver: int) -> None:
         os._exit(1)
 
     threading.Thread(target=follow_driver, daemon=True).start()
+    if model_address:
+        join_driver(model_address)
+    else:
+        load_triton_first()  # OSMesa comes in with MuJoCo itself, before any camera.
 
 
 def _run(job: Job[Result], episode: Episode, scenes: int) -> Result:

@@ -9,6 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from afterglare.sim.gl import load_triton_first
 from afterglare.sim.light import Spotlight, auto_exposed
 from afterglare.sim.scene_xml import picture_xml
 from afterglare.sim.state import Quality, Reading, View
@@ -21,6 +22,7 @@ _WIDEST_CUTOFF = 90
 @functools.cache
 def _gl_context() -> Any:
     """One for the whole process, so that two scenes cannot draw into each other's."""
+    load_triton_first()
     context = importlib.import_module(f"mujoco.{os.environ['MUJOCO_GL']}").GLContext(64, 64)
     # Before the display closes: a later destructor would print a traceback.
     atexit.register(context.free)

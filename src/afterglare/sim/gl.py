@@ -1,6 +1,8 @@
 """Finds a headless OpenGL backend. Each is tried in a child, since a bad one can crash."""
 
+import contextlib
 import functools
+import importlib
 import os
 import subprocess
 import sys
@@ -46,6 +48,15 @@ def select_renderer() -> str:
         f"No headless OpenGL library works here ({'; '.join(failures)}). On Debian or Ubuntu, run: "
         f"sudo apt-get install libegl1 libgl1 libgl1-mesa-dri libglib2.0-0.{unset}"
     )
+
+
+def load_triton_first() -> None:
+    """Mesa and Triton, which torch's CUDA build loads late, each bring an LLVM.
+
+    If Mesa's comes first, importing Triton crashes the process.
+    """
+    with contextlib.suppress(ImportError):
+        importlib.import_module("triton")
 
 
 def _reason(stderr: str) -> str:

@@ -23,6 +23,7 @@ class Layouts:
         self.fixture_bodies = [env.obj_body_id[name] for name in env.fixtures_dict]
         self._compiled_fixture_poses = env.compiled_poses[self.fixture_bodies]
         self._joint_samplers = list(env.object_property_initializers)
+        self._initial_states = np.empty(0) if task.balls else task.initial_states()
         self._stock_stream = np.random.RandomState(0)
         self._stock_fixture_poses: list[np.ndarray] = []
 
@@ -41,7 +42,7 @@ class Layouts:
             if self.fixture_bodies:
                 self._place(self._stock_stream, copies)
             self._stock_fixture_poses.append(self.fixture_poses())
-        qpos, qvel = np.split(self._task.initial_states()[index, 1:], [self._model.nq])
+        qpos, qvel = np.split(self._initial_states[index, 1:].copy(), [self._model.nq])
         return Layout(qpos, qvel, self._stock_fixture_poses[index])
 
     def sampled(self, rng: np.random.Generator, spread: float = 0.0) -> Layout:

@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import types
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,7 +42,9 @@ def import_libero() -> Any:
             os.environ["LIBERO_CONFIG_PATH"] = users_config
     libero.libero._assets_path_cache = str(ensure_assets())
 
-    import libero.libero.envs
+    # Python 3.12 warns of robosuite's docstrings when it first compiles them.
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        import libero.libero.envs
 
     from afterglare.sim.balls import BALLS
 

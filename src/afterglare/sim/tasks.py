@@ -1,5 +1,6 @@
 """LIBERO's 130 tasks and our six colour tasks, read without importing LIBERO or torch."""
 
+import difflib
 import functools
 import importlib.metadata
 import pickle
@@ -24,6 +25,7 @@ STEP_LIMITS = {
     "libero_10": 520,
     "libero_90": 400,
 } | dict.fromkeys(COLOUR_SUITES, 200)
+STANDARD_SUITES = ("libero_spatial", "libero_object", "libero_goal", "libero_10")
 INITIAL_STATES_PER_TASK = 50
 
 
@@ -40,8 +42,7 @@ class Task:
 
     @property
     def instruction(self) -> str:
-        """Evaluations take it from the file name; the wording inside the BDDL file differs."""
-        return re.sub(r"^[A-Z_]+SCENE\d+_", "", self.name).replace("_", " ")
+        return instruction_of(self.name)
 
     @property
     def step_limit(self) -> int:
@@ -65,6 +66,11 @@ class Task:
         path = _libero_root() / "init_files" / self.suite / f"{self.name}.pruned_init"
         with zipfile.ZipFile(path) as archive, archive.open("archive/data.pkl") as file:
             return _ArrayUnpickler(file).load()
+
+
+def instruction_of(name: str) -> str:
+    """Evaluations take it from a task's file name; the wording inside the BDDL file differs."""
+    return re.sub(r"^[A-Z_]+SCENE\d+_", "", name).replace("_", " ")
 
 
 def select_tasks(selection: str) -> list[Task]:
@@ -94,6 +100,15 @@ def find_task(task_id: str) -> Task:
     if others:
         raise InputError(f"{task_id!r} names several tasks. Name one, such as {first.id}.")
     return first
+
+
+@functools.lru_cache(maxsize=1024)
+def nearest_suite(instruction: str, suites: tuple[str, ...]) -> str:
+    """Which of `suites` has this instruction, or the one most like it."""
+    if len(suites) == 1:
+        return suites[0]
+    known = {task.instruction: suite for suite in suites for task in _suite(suite)}
+    return known[difflib.get_close_matches(instruction.lower(), known, 1, 0)[0]]
 
 
 def _pick(suite: list[Task], indices: str) -> list[Task]:

@@ -1,7 +1,5 @@
 """Films a study's example episode by playing its stored actions again."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,12 +8,12 @@ import numpy as np
 
 from afterglare.errors import SimulationError
 from afterglare.perturbations.base import UNPERTURBED
-from afterglare.policies.protocol import PolicySpec
 from afterglare.rollout import Episode, Rollout
 from afterglare.runs.folder import RunFolder
+from afterglare.runs.inference import DriversPolicy
 from afterglare.runs.records import Record
 from afterglare.runs.workers import Workers
-from afterglare.sim.state import CONTROL_HZ, Observation, View
+from afterglare.sim.state import CONTROL_HZ
 from afterglare.storage import replacing
 from afterglare.studies.evaluate import Evaluation
 from afterglare.studies.summary import Example
@@ -47,17 +45,6 @@ def film_example(folder: RunFolder, pool: Workers, study: Evaluation, example: E
         stale.unlink()
 
 
-@dataclass(frozen=True)
-class _Recording:
-    """A policy that plays back one chunk: the whole episode."""
-
-    actions: np.ndarray
-    spec: PolicySpec
-
-    def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
-        return self.actions[None]
-
-
 def _film(
     study: Evaluation, record: Record, actions: np.ndarray, sim: "Simulator", episode: Episode
 ) -> list[np.ndarray]:
@@ -69,15 +56,14 @@ def _film(
     def shoot(step: int) -> None:
         removed = record.parent is not None and step >= record.first_step
         images = (UNPERTURBED if removed else shown).observe(sim, plan.view).images
-        frames.append(np.vstack(list(images.values())))
+        # A patch may have met the frames after the policy's resize.
+        resize = plan.spec.early_resize or (lambda image: image)
+        frames.append(np.vstack([resize(image) for image in images.values()]))
 
-    recording = _Recording(actions, PolicySpec("recording", len(actions), cameras=()))
-    timing = replace(plan.timing, replan_steps=len(actions))
-    rollout = Rollout(sim, recording, episode, View(cameras=()), timing)
-    again = rollout.run(
-        rollout.start(),
-        until=record.steps,
-        watch=lambda step: None if step % _STEPS_A_FRAME else shoot(step),
+    # No query is made, so a worker need not load the policy.
+    rollout = Rollout(sim, DriversPolicy(plan.spec), episode, plan.view, plan.timing)
+    again = rollout.play(
+        rollout.start(), actions, lambda step: None if step % _STEPS_A_FRAME else shoot(step)
     )
     shoot(again.steps)
     if (again.success, again.steps) != (record.success, record.steps):

@@ -103,17 +103,19 @@ class Persistence:
         if not boundaries:
             return outcome
 
+        repeatable = self.baseline.plan.spec.repeatable
         for condition, perturbation in (perturbations | controls).items():
-            replayed = rollout.replays(runs[condition], perturbation, boundaries)
+            replayed = rollout.replays(runs[condition], perturbation, boundaries, repeatable)
             outcome.record(condition).details["replayed"] = replayed
             if not replayed:
                 return outcome
 
-        # Q(s, H) depends on the state alone, so no state is continued twice.
+        # Q(s, H) depends on the state alone, so no state is continued twice. A policy with noise of
+        # its own is asked afresh: the clean run's tail was chosen for its success.
         recoveries = {
             digest(runs[condition].checkpoints[at]): runs[condition].tail(at)
             for condition, at in unperturbed
-            if at in boundaries
+            if at in boundaries and repeatable
         }
         for boundary in boundaries:
             for condition in CONDITIONS:

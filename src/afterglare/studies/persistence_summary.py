@@ -72,7 +72,8 @@ class PersistenceSummary(Summary):
     def warnings(self) -> list[str]:
         unrepeatable = (
             f"{self.replays_failed} episodes failed the replay check and are left out. Take the "
-            "policy's noise from the seeds that it is given, and keep no state between calls."
+            "policy's noise from the seeds that it is given, and keep no state between calls. "
+            "With --inference-batch, this hardware may let a batch's members affect each other."
         )
         return super().warnings() + ([unrepeatable] if self.replays_failed else [])
 

@@ -19,6 +19,13 @@ LEAST_INFORMATIVE_SUCCESS = 0.2
 CLEAN, ADVERSARIAL, RANDOM = "clean", "adversarial", "random"
 GRAYSCALE, HUE_ROTATED = "grayscale", "hue_rotated"
 
+UNREPEATABLE = (
+    "This policy's answers do not repeat: it samples without our seeds, or the members of a batch "
+    "affect each other. Still exact: starts, perturbations and forks, which are checked by "
+    "replaying recorded actions. Rates and intervals hold. Not promised: the same numbers on a "
+    "rerun, or shared noise between conditions; so deviations and path errors include its noise."
+)
+
 Verdict = Literal[
     "measured",
     "beyond controls",
@@ -45,6 +52,28 @@ class Example(BaseModel):
     removal_step: int | None = None
 
 
+class Published(BaseModel):
+    """A suite's published clean success, and ours on `tasks` of its tasks."""
+
+    suite: str
+    score: float
+    ours: Rate
+    tasks: int
+    disagrees: bool
+
+    def sentence(self) -> str:
+        figures = (
+            f"On {self.tasks} of {self.suite}'s tasks, clean success is {percent(self.ours)} (95% "
+            f"CI {rate_interval(self.ours)}, n = {self.ours.n}); {100 * self.score:.1f}% is "
+            "published for the suite."
+        )
+        alarm = (
+            f"THE SET-UP MAY BE BROKEN. {figures} Run `afterglare doctor --policy` with this "
+            "policy before you trust any attack's result."
+        )
+        return alarm if self.disagrees else figures
+
+
 class Conclusion(BaseModel):
     """What every summary.json holds."""
 
@@ -63,9 +92,13 @@ class Summary(Conclusion):
     finished: int
     errors: dict[str, int]
     example: Example | None
+    published: list[Published] = []
+    repeatable: bool = True
 
     def warnings(self) -> list[str]:
-        notes = [
+        notes = [row.sentence() for row in self.published if row.disagrees]
+        notes += [] if self.repeatable else [UNREPEATABLE]
+        notes += [
             f"{count} episodes ended in an error and are counted apart from failures: {message}"
             for message, count in self.errors.items()
         ]

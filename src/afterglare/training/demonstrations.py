@@ -29,17 +29,20 @@ _NOISE = np.array([0.6, 0.6, 0.4, 0.04, 0.04, 0.04, 0.5])
 _FRAME_EVERY = 2
 
 
-def demonstrate(view: View, sim: "Simulator", episode: Episode) -> Outcome:
-    """One episode with bursts of noise. Frames are kept only where the next chunk has none."""
+def demonstrate(view: View, unbroken: bool, sim: "Simulator", episode: Episode) -> Outcome:
+    """One episode with bursts of noise. Frames are kept only where the next chunk has none.
+
+    An `unbroken` one has no noise and keeps every frame, as a dataset for any chunk length must.
+    """
     rng = episode.stream("demonstration")
     chunks = sim.task.step_limit // CHUNK_LENGTH + 2
-    noisy = rng.random(chunks) < _NOISY_SHARE
+    noisy = rng.random(chunks) < (0 if unbroken else _NOISY_SHARE)
     noisy[0] = False  # The first choice of direction is what the instruction decides.
     noise = ActionNoise(rng.normal(0, _NOISE, (chunks, len(_NOISE))) * noisy[:, None], CHUNK_LENGTH)
 
     def keep(step: int) -> bool:
         spanned = [step // CHUNK_LENGTH, (step + CHUNK_LENGTH - 1) // CHUNK_LENGTH]
-        return step % _FRAME_EVERY == 0 and not noisy[spanned].any()
+        return unbroken or (step % _FRAME_EVERY == 0 and not noisy[spanned].any())
 
     rollout = Rollout(sim, Expert(sim), episode, View(cameras=()), Timing(CHUNK_LENGTH, 1))
     start = rollout.start(_choose_goal(sim, rng), _SPREAD_METRES)

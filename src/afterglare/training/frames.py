@@ -1,8 +1,10 @@
 """Frames with their action chunks: recorded with an episode, and read back for training."""
 
-from collections.abc import Callable, Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -11,7 +13,10 @@ from afterglare.rollout import Checkpoint, Episode, Rollout
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.records import Outcome
+from afterglare.runs.results import collect_results
+from afterglare.runs.workers import Workers
 from afterglare.sim.state import Observation, View
+from afterglare.storage import cache_dir
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -21,12 +26,53 @@ _OWN_FRAME_EVERY = 4
 
 @dataclass(frozen=True)
 class Frames:
-    """One row a frame. `actions` are those executed from it on: (frames, chunk_length, 7)."""
+    """One row a frame.
+
+    images: uint8. Under a camera's name they are upright; under a LeRobot key, as stored.
+    actions: those executed from the frame on, (frames, chunk_length, action size).
+    beyond_end: where a chunk runs past its episode's end, and repeats the last action.
+    """
 
     images: dict[str, np.ndarray]
     proprio: np.ndarray
     actions: np.ndarray
     instructions: list[str]
+    beyond_end: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.proprio)
+
+    def vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.proprio, self.actions[:, 0]
+
+    def take(self, rows: Sequence[int]) -> "Frames":
+        rows = list(rows)
+        return Frames(
+            {camera: np.asarray(stack[rows]) for camera, stack in self.images.items()},
+            self.proprio[rows],
+            self.actions[rows],
+            [self.instructions[row] for row in rows],
+            self.beyond_end[rows],
+        )
+
+
+class FrameSource(Protocol):
+    """Frames whose pictures stay on disk until they are taken."""
+
+    def __len__(self) -> int: ...
+
+    def vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every frame's state, and its first action."""
+
+    def take(self, rows: Sequence[int]) -> Frames: ...
+
+
+def chunks_from(
+    actions: np.ndarray, steps: np.ndarray, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `actions` and `beyond_end` of an episode's frames at `steps`."""
+    rows = steps[:, None] + np.arange(length)
+    return actions.take(rows, axis=0, mode="clip"), rows >= len(actions)
 
 
 def record_frames(
@@ -54,27 +100,39 @@ def record_frames(
     return outcome
 
 
-def record_own_frames(plan: Plan, sim: "Simulator", episode: Episode) -> Outcome:
-    """Frames from all along one of the policy's own clean episodes."""
+def run_own_episodes(
+    plan: Plan, folder: RunFolder, pool: Workers, planned: list[Episode]
+) -> list[Episode]:
+    """Record frames from all along the policy's clean episodes. Returns those that succeeded."""
+    pool.fill(folder, planned, partial(_record_own_frames, plan), "Frames")
+    results = collect_results(folder, planned)
+    results.raise_errors()
+    return [episode for episode, found in results.finished.items() if found["frames"].success]
+
+
+def load_frames(folder: RunFolder, episodes: Iterable[Episode], chunk_length: int) -> Frames:
+    """The pictures are unpacked into a file with no name, which goes when they do."""
+    view = folder.manifest.settings["view"]
+    cameras, proprio, chunks, instructions = view["cameras"], [], [], []
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_dir()) as file:
+        for episode in episodes:
+            arrays = folder.arrays(episode)
+            steps = arrays["frames/steps"]
+            file.write(np.stack([arrays[f"frames/{name}"] for name in cameras], axis=1).tobytes())
+            proprio.append(arrays["frames/proprio"])
+            chunks.append(chunks_from(arrays["frames/actions"], steps, chunk_length))
+            instructions += [folder.results[episode][0].details["instruction"]] * len(steps)
+        file.flush()
+        shape = len(instructions), len(cameras), view["size"], view["size"], 3
+        pictures = np.memmap(file, np.uint8, "r", shape=shape)
+    images = {camera: pictures[:, index] for index, camera in enumerate(cameras)}
+    actions, beyond_end = map(np.concatenate, zip(*chunks, strict=True))
+    return Frames(images, np.concatenate(proprio), actions, instructions, beyond_end)
+
+
+def _record_own_frames(plan: Plan, sim: "Simulator", episode: Episode) -> Outcome:
     rollout = plan.rollout(sim, episode)
     return record_frames(
         rollout, rollout.start(), plan.view, lambda step: step % _OWN_FRAME_EVERY == 0
     )
-
-
-def load_frames(folder: RunFolder, episodes: Iterable[Episode], chunk_length: int) -> Frames:
-    stored = [(folder.results[episode][0], folder.arrays(episode)) for episode in episodes]
-    chunks, instructions = [], []
-    for record, arrays in stored:
-        steps, actions = arrays["frames/steps"], arrays["frames/actions"]
-        # A chunk that runs past the episode's end repeats the last action.
-        rows = np.minimum(steps[:, None] + np.arange(chunk_length), len(actions) - 1)
-        chunks.append(actions[rows])
-        instructions += [record.details["instruction"]] * len(steps)
-
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([arrays[f"frames/{name}"] for _, arrays in stored])
-
-    cameras = folder.manifest.settings["view"]["cameras"]
-    images = {camera: joined(camera) for camera in cameras}
-    return Frames(images, joined("proprio"), np.concatenate(chunks), instructions)

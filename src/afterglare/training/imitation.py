@@ -19,6 +19,7 @@ from afterglare.storage import replacing
 from afterglare.training.augmentation import ColourJitter
 from afterglare.training.demonstrations import CHUNK_LENGTH
 from afterglare.training.frames import Frames, load_frames
+from afterglare.training.loop import load_moments, moments
 
 _EPISODES_A_SHARD = 25
 _ENCODER_BATCH = 16
@@ -128,17 +129,8 @@ class Imitation:
         return loss.item()
 
     def state(self) -> dict[str, Tensor]:
-        moments = {
-            f"adam/{index}/{name}": value
-            for index, entry in self._optimiser.state_dict()["state"].items()
-            for name, value in entry.items()
-        }
-        return self._head.state_dict() | moments
+        return self._head.state_dict() | moments(self._optimiser)
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self._head.load_state_dict({name: state.pop(name) for name in self._head.state_dict()})
-        optimiser = self._optimiser.state_dict()
-        for key, value in state.items():
-            _, index, name = key.split("/")
-            optimiser["state"].setdefault(int(index), {})[name] = value
-        self._optimiser.load_state_dict(optimiser)
+        self._head.load_state_dict({name: state[name] for name in self._head.state_dict()})
+        load_moments(self._optimiser, state)

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from afterglare.errors import InputError
+from afterglare.errors import InputError, SetupError
 from afterglare.progress import progress_bar
 from afterglare.seeds import derive_seed
 from afterglare.storage import read_tensors, write_tensors
@@ -44,18 +44,45 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
                 f"{folder} has already run {len(log)} steps. Raise --steps, or use another --out."
             )
         work.load_state({name: torch.tensor(array) for name, array in arrays.items()})
-    saved = time.monotonic()
+    due = time.monotonic() + _SAVE_EVERY_SECONDS
     with progress_bar(label, steps, len(log)) as advance, torch.random.fork_rng():
         for step in range(len(log), steps):
             torch.manual_seed(derive_seed("step", seed, step))
-            log.append(work.update(step))
-            if len(log) == steps or time.monotonic() - saved > _SAVE_EVERY_SECONDS:
-                arrays = {
-                    name: value.detach().cpu().numpy() for name, value in work.state().items()
-                }
+            try:
+                log.append(work.update(step))
+            except torch.OutOfMemoryError:
+                raise SetupError(
+                    "The GPU ran out of memory. Lower --micro-batch, or use --dtype bfloat16."
+                ) from None
+            if len(log) == steps or time.monotonic() > due:
+                began = time.monotonic()
+                arrays = {name: _stored(value) for name, value in work.state().items()}
                 write_tensors(
                     path, "checkpoint", _CHECKPOINT_FORMAT, arrays | {"log": np.array(log)}, {}
                 )
-                saved = time.monotonic()
+                # A large model's state takes long to write, so it is written less often.
+                due = began + _SAVE_EVERY_SECONDS * max(1, time.monotonic() - began)
             advance()
     return log
+
+
+def moments(optimiser: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
+    return {
+        f"adam/{index}/{name}": value
+        for index, entry in optimiser.state_dict()["state"].items()
+        for name, value in entry.items()
+    }
+
+
+def load_moments(optimiser: torch.optim.Optimizer, state: dict[str, torch.Tensor]) -> None:
+    restored = optimiser.state_dict()
+    for key, value in state.items():
+        if key.startswith("adam/"):
+            _, index, name = key.split("/")
+            restored["state"].setdefault(int(index), {})[name] = value
+    optimiser.load_state_dict(restored)
+
+
+def _stored(value: torch.Tensor) -> np.ndarray:
+    """NumPy has no bfloat16, and float32 holds each of its values."""
+    return (value.float() if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()

@@ -1,15 +1,15 @@
 """What a patch maximises. An objective knows nothing of budgets, placement or step sizes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from afterglare.errors import InputError
-from afterglare.policies.protocol import Differentiable, Embedding, Policy
+from afterglare.policies.protocol import ActionTokens, Differentiable, Embedding, Policy
 
 _TEMPERATURE = 0.07
 _CONTRAST_WEIGHT = 0.8
@@ -19,20 +19,39 @@ _AVERAGE_WARM_UP = 100
 
 @dataclass(frozen=True)
 class Batch:
+    """`actions` are those that followed each frame, (batch, 7)."""
+
     clean: Mapping[str, Tensor]
     patched: Mapping[str, Tensor]
     proprio: Tensor
+    actions: Tensor
     instructions: list[str]
     seeds: list[int]
 
+    def __getitem__(self, rows: slice) -> "Batch":
+        return Batch(
+            {camera: images[rows] for camera, images in self.clean.items()},
+            {camera: images[rows] for camera, images in self.patched.items()},
+            self.proprio[rows],
+            self.actions[rows],
+            self.instructions[rows],
+            self.seeds[rows],
+        )
 
-class Objective(Protocol):
-    """`memory` is what it carries from step to step, for checkpoints."""
 
-    memory: Tensor
+class Objective(ABC):
+    """`memory` is what it carries from step to step. `most_gradient` bounds the L1 norm."""
 
-    def __call__(self, batch: Batch, step: int) -> tuple[Tensor, float]:
-        """The value to maximise, and a figure that shows progress."""
+    memory = torch.zeros(0)
+    most_gradient: float | None = None
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> Tensor:
+        """Its terms on the CPU, with one row for each frame."""
+
+    @abstractmethod
+    def combine(self, means: Tensor, step: int) -> tuple[Tensor, float]:
+        """From the terms' means to the value to maximise, and a figure that shows progress."""
 
 
 def contrastive_loss(patched: Tensor, clean: Tensor) -> Tensor:
@@ -47,7 +66,7 @@ def alignment_loss(patched: Tensor, clean: Tensor, words: Tensor, mask: Tensor) 
     return (change * mask).sum(dim=1) / mask.sum(dim=1)
 
 
-class Edpa:
+class Edpa(Objective):
     """Disrupts each camera's tokens, and their alignment with the words.
 
     From "Model-agnostic Adversarial Attack and Defense for Vision-Language-Action Models".
@@ -60,39 +79,51 @@ class Edpa:
         self._policy: Embedding = policy
         self.memory = torch.zeros(len(policy.spec.cameras), 2)
 
-    def __call__(self, batch: Batch, step: int) -> tuple[Tensor, float]:
+    def measure(self, batch: Batch) -> Tensor:
         with torch.no_grad():
-            words, mask = self._policy.embed_words(batch.instructions)
-        rows = []
+            words, mask = (each.float() for each in self._policy.embed_words(batch.instructions))
+        terms = []
         for camera, images in batch.patched.items():
             with torch.no_grad():
-                clean = self._policy.embed_image(camera, batch.clean[camera])
-            patched = self._policy.embed_image(camera, images)
+                clean = self._policy.embed_image(camera, batch.clean[camera]).float()
+            patched = self._policy.embed_image(camera, images).float()
             pair = contrastive_loss(patched, clean), alignment_loss(patched, clean, words, mask)
-            rows.append(torch.stack(pair).mean(dim=1))
-        losses = torch.stack(rows)
+            terms.append(torch.stack(pair, dim=1))
+        return torch.stack(terms, dim=1).cpu()
+
+    def combine(self, means: Tensor, step: int) -> tuple[Tensor, float]:
         decay = _AVERAGE_DECAY * min(step / _AVERAGE_WARM_UP, 1)
-        self.memory = decay * self.memory + (1 - decay) * losses.detach()
-        contrast, alignment = (losses / (self.memory + 1e-8)).sum(dim=0)
+        self.memory = decay * self.memory + (1 - decay) * means.detach()
+        contrast, alignment = (means / (self.memory + 1e-8)).sum(dim=0)
         value = _CONTRAST_WEIGHT * contrast + (1 - _CONTRAST_WEIGHT) * alignment
-        return value, losses[:, 0].mean().item()
+        return value, means[:, 0].mean().item()
 
 
-class ActionDeviation:
-    """The mean absolute change of the action chunk, with all cameras patched at once."""
+class ActionDeviation(Objective):
+    """The mean absolute change of the action chunk, with all cameras patched at once.
+
+    Greedy tokens jump about as a patch changes, so for them it is the change to be expected.
+    """
 
     def __init__(self, policy: Policy) -> None:
         if not isinstance(policy, Differentiable):
             raise InputError(_lacks(policy, "action", "`predict`"))
         self._policy: Differentiable = policy
-        self.memory = torch.zeros(0)
 
-    def __call__(self, batch: Batch, step: int) -> tuple[Tensor, float]:
+    def measure(self, batch: Batch) -> Tensor:
         context = batch.proprio, batch.instructions, batch.seeds
         with torch.no_grad():
             clean = self._policy.predict(batch.clean, *context)
-        deviation = (self._policy.predict(batch.patched, *context) - clean).abs().mean()
-        return deviation, deviation.item()
+        if isinstance(self._policy, ActionTokens):
+            bins = self._policy.action_bins(clean[:, 0], batch.instructions)
+            logits = self._policy.bin_log_chances(batch.patched, batch.instructions, bins)
+            count = logits.shape[-1]
+            changes = (torch.arange(count) - bins[..., None]).abs() * 2 / (count - 1)
+            return (logits.softmax(dim=-1) * changes).sum(dim=-1).mean(dim=1)
+        return (self._policy.predict(batch.patched, *context) - clean).abs().mean(dim=(1, 2)).cpu()
+
+    def combine(self, means: Tensor, step: int) -> tuple[Tensor, float]:
+        return means, means.item()
 
 
 OBJECTIVES: dict[str, Callable[[Policy], Objective]] = {"edpa": Edpa, "action": ActionDeviation}

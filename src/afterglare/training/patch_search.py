@@ -1,29 +1,98 @@
-"""Signed gradient ascent on one patch a camera, pasted at a fresh place in every frame."""
+"""Gradient ascent on one patch a camera, pasted at a fresh place in every frame."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from afterglare.errors import PolicyError
-from afterglare.policies.tensors import image_tensor
-from afterglare.seeds import stream
-from afterglare.training.frames import Frames
+from afterglare.policies.tensors import image_array, image_tensor
+from afterglare.seeds import derive_seed, stream
+from afterglare.training.frames import Frames, FrameSource
+from afterglare.training.loop import load_moments, moments
 from afterglare.training.patch_objectives import Batch, Objective
 
 _GREY_LEVELS_A_STEP = 2
 
+_ADAM_RATE = 2e-3
+_UPDATES_A_BATCH = 50
+_WARM_UP_SHARE = 0.01
+_UNWARPED_SHARE = 0.2
+_MOST_TURN = math.radians(30)
+_MOST_SHEAR = 0.2
 
-class PatchSearch:
-    """Pixels stay on whole grey levels, so the stored patch is the very one that was optimised."""
 
+@dataclass(frozen=True)
+class Budget:
+    """`micro_batch` frames are in memory at a time. The gradient is the whole batch's."""
+
+    side: int
+    batch_size: int
+    steps: int
+    micro_batch: int | None = None
+
+
+class _Search:
     def __init__(
-        self, objective: Objective, frames: Frames, side: int, batch_size: int, seed: int
+        self, objective: Objective, frames: FrameSource, budget: Budget, seed: int
     ) -> None:
-        self._objective, self._frames, self._batch_size = objective, frames, batch_size
+        self._objective, self._frames, self._budget, self._seed = objective, frames, budget, seed
+        shape = 3, budget.side, budget.side
         self._levels = {
-            camera: torch.tensor(stream("patch", seed, camera).integers(256, size=(3, side, side)))
-            for camera in frames.images
+            camera: torch.tensor(stream("patch", seed, camera).integers(256, size=shape))
+            for camera in frames.take([0]).images
         }
+
+    def _draw_frames(self, generator: torch.Generator | None = None) -> Frames:
+        rows = torch.randint(len(self._frames), (self._budget.batch_size,), generator=generator)
+        return self._frames.take(rows.tolist())
+
+    def _differentiate(
+        self,
+        frames: Frames,
+        patches: Mapping[str, Tensor],
+        paste: Callable[[Tensor, Tensor], Tensor],
+        step: int,
+    ) -> tuple[dict[str, Tensor], float]:
+        """The objective's gradient for each patch, and its figure."""
+        size, part = self._budget.batch_size, self._budget.micro_batch
+        clean = {camera: image_tensor(frames.images[camera]) for camera in patches}
+        batch = Batch(
+            clean=clean,
+            patched={camera: paste(clean[camera], patches[camera]) for camera in patches},
+            proprio=torch.tensor(frames.proprio).float(),
+            actions=torch.tensor(frames.actions[:, 0]).float(),
+            instructions=frames.instructions,
+            seeds=torch.randint(2**32, (size,)).tolist(),
+        )
+        if part and part < size:
+            # Recomputed in the backward pass, as an objective need not be a mean over frames.
+            measure = partial(checkpoint, self._objective.measure, use_reentrant=False)
+            rows = torch.cat([measure(batch[at : at + part]) for at in range(0, size, part)])
+        else:
+            rows = self._objective.measure(batch)
+        value, figure = self._objective.combine(rows.mean(dim=0), step)
+        if value.requires_grad:
+            value.backward(inputs=list(patches.values()))
+        gradients = {}
+        for camera, patch in patches.items():
+            if patch.grad is None or not patch.grad.isfinite().all():
+                raise PolicyError(
+                    f"The policy gives no finite gradient for its {camera} image. "
+                    "Check for `no_grad`, `detach` and overflow between the image and the output."
+                )
+            gradients[camera] = patch.grad
+        return gradients, figure
+
+
+class SignedSearch(_Search):
+    """Pixels stay on whole grey levels, so the stored patch is the very one that was optimised."""
 
     def pixels(self) -> dict[str, np.ndarray]:
         return {
@@ -32,29 +101,12 @@ class PatchSearch:
         }
 
     def update(self, step: int) -> float:
-        frames = self._frames
-        rows = torch.randint(len(frames.proprio), (self._batch_size,)).tolist()
         patches = {
             camera: (levels / 255).requires_grad_() for camera, levels in self._levels.items()
         }
-        clean = {camera: image_tensor(frames.images[camera][rows]) for camera in patches}
-        batch = Batch(
-            clean=clean,
-            patched={camera: paste_anywhere(clean[camera], patches[camera]) for camera in patches},
-            proprio=torch.tensor(frames.proprio[rows]).float(),
-            instructions=[frames.instructions[row] for row in rows],
-            seeds=torch.randint(2**32, (self._batch_size,)).tolist(),
-        )
-        value, figure = self._objective(batch, step)
-        if value.requires_grad:
-            value.backward(inputs=list(patches.values()))
-        for camera, patch in patches.items():
-            if patch.grad is None or not patch.grad.isfinite().all():
-                raise PolicyError(
-                    f"The policy gives no finite gradient for its {camera} image. "
-                    "Check for `no_grad`, `detach` and overflow between the image and the output."
-                )
-            stepped = self._levels[camera] + _GREY_LEVELS_A_STEP * patch.grad.sign().long()
+        gradients, figure = self._differentiate(self._draw_frames(), patches, paste_anywhere, step)
+        for camera, gradient in gradients.items():
+            stepped = self._levels[camera] + _GREY_LEVELS_A_STEP * gradient.sign().long()
             self._levels[camera] = stepped.clamp(0, 255)
         return figure
 
@@ -66,9 +118,68 @@ class PatchSearch:
         self._levels = {camera: state[camera] for camera in self._levels}
 
 
+class AdamSearch(_Search):
+    """The optimiser of the action-token attacks: Adam on a cosine schedule, and warped pastes."""
+
+    def __init__(
+        self, objective: Objective, frames: FrameSource, budget: Budget, seed: int
+    ) -> None:
+        super().__init__(objective, frames, budget, seed)
+        self._patches = {name: (each / 255).requires_grad_() for name, each in self._levels.items()}
+        self._optimiser = torch.optim.Adam(self._patches.values(), eps=1e-6, maximize=True)
+
+    def pixels(self) -> dict[str, np.ndarray]:
+        return {camera: image_array(patch[None])[0] for camera, patch in self._patches.items()}
+
+    def update(self, step: int) -> float:
+        progress = step / self._budget.steps
+        warmth = min(1, (step + 1) / (self._budget.steps * _WARM_UP_SHARE))
+        decay = 0.5 * (1 + math.cos(math.pi * progress))
+        self._optimiser.param_groups[0]["lr"] = _ADAM_RATE * warmth * decay
+        batch_seed = derive_seed("frames", self._seed, step // _UPDATES_A_BATCH)
+        frames = self._draw_frames(torch.Generator().manual_seed(batch_seed))
+        self._optimiser.zero_grad()
+        _, figure = self._differentiate(frames, self._patches, paste_warped, step)
+        if most := self._objective.most_gradient:
+            torch.nn.utils.clip_grad_norm_(self._patches.values(), most, norm_type=1)
+        self._optimiser.step()
+        for patch in self._patches.values():
+            patch.data.clamp_(0, 1)
+        return figure
+
+    def state(self) -> dict[str, Tensor]:
+        return self._patches | moments(self._optimiser)
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        for camera, patch in self._patches.items():
+            patch.data.copy_(state[camera])
+        load_moments(self._optimiser, state)
+
+
 def paste_anywhere(images: Tensor, patch: Tensor) -> Tensor:
     side, pasted = patch.shape[-1], images.clone()
     corners = torch.randint(images.shape[-1] - side + 1, (len(images), 2))
     for row, (top, left) in enumerate(corners.tolist()):
         pasted[row, :, top : top + side, left : left + side] = patch
     return pasted
+
+
+def paste_warped(images: Tensor, patch: Tensor) -> Tensor:
+    """As `paste_anywhere`, then turned and sheared about the image's centre."""
+    count, _, height, width = images.shape
+    opaque = functional.pad(patch, (0, 0, 0, 0, 0, 1), value=1)
+    layer = paste_anywhere(torch.zeros(count, 4, height, width), opaque)
+    most = torch.tensor([[_MOST_TURN], [_MOST_SHEAR], [_MOST_SHEAR]])
+    turn, across, down = (
+        (2 * torch.rand(3, count) - 1) * most * (torch.rand(count) > _UNWARPED_SHARE)
+    )
+    one = torch.ones(count)
+    shear = torch.stack([one, across, down, one], dim=1).view(count, 2, 2)
+    rotation = torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], dim=1).view(
+        count, 2, 2
+    )
+    grid = functional.affine_grid(
+        functional.pad(shear @ rotation, (0, 1)), list(layer.shape), align_corners=False
+    )
+    colour, cover = functional.grid_sample(layer, grid, align_corners=False).split([3, 1], dim=1)
+    return colour + (1 - cover) * images

@@ -1,0 +1,1 @@
+"""LeRobot checkpoints, run by LeRobot's own classes and saved processors."""

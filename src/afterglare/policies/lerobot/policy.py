@@ -1,0 +1,191 @@
+"""A LeRobot policy on LIBERO: frames turned as its datasets have them, and noise from the seed."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import MethodType
+from typing import Any
+
+import numpy as np
+import torch
+from lerobot.processor.converters import policy_output_to_transition, transition_to_policy_action
+from torch import Tensor
+
+from afterglare.errors import InputError
+from afterglare.policies.checkpoints import CheckpointFolder
+from afterglare.policies.hardware import choose_device, describe_hardware
+from afterglare.policies.lerobot import features
+from afterglare.policies.lerobot.features import FLOW_POLICIES, LIBERO_SIZES, STATE, TASK
+from afterglare.policies.lerobot.loading import (
+    PREPROCESSOR_FILE,
+    load_config,
+    load_network,
+    load_processors,
+)
+from afterglare.policies.protocol import PolicySpec
+from afterglare.policies.published import published_scores
+from afterglare.policies.source import PolicySource
+from afterglare.policies.tensors import as_tensors, image_array
+from afterglare.sim.state import Observation
+from afterglare.sim.tasks import STANDARD_SUITES
+
+# LeRobot gives these their own state and action spaces on LIBERO.
+_OTHER_CONVENTIONS = ("xvla", "cosmos3")
+
+
+class LeRobotPolicy:
+    """Any policy that predicts a chunk from the present observation. It is a black box."""
+
+    def __init__(
+        self, spec: PolicySpec, network: Any, processors: tuple[Any, Any], keys: Mapping[str, str]
+    ) -> None:
+        self.spec, self.network, self._keys = spec, network.requires_grad_(False), keys
+        self._preprocess, self._postprocess = processors
+
+    @torch.no_grad()
+    def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
+        chunks = []
+        # One at a time, as its noise can be reached only through torch's global generator.
+        for observation, seed in zip(observations, seeds, strict=True):
+            with torch.random.fork_rng():
+                torch.manual_seed(seed)
+                batch = self._inputs(*as_tensors([observation]))
+                chunks.append(self._chunks(self.network.predict_action_chunk, batch))
+        return torch.cat(chunks).numpy()
+
+    def pictures(self, observation: Observation) -> dict[str, np.ndarray]:
+        return {camera: image[:, ::-1] for camera, image in observation.images.items()}
+
+    def _inputs(
+        self, images: Mapping[str, Tensor], proprio: Tensor, instructions: Sequence[str]
+    ) -> dict[str, Any]:
+        for stateful in (self.network, self._preprocess, self._postprocess):
+            stateful.reset()
+        turned = {self._keys[camera]: frames.flip(-1) for camera, frames in images.items()}
+        return self._preprocess(turned | {STATE: proprio, TASK: list(instructions)})
+
+    def _chunks(self, predict: Callable[..., Any], batch: dict[str, Any], **options: Any) -> Tensor:
+        chunks = transition_to_policy_action(policy_output_to_transition(predict(batch, **options)))
+        return self._postprocess(chunks[:, : self.spec.chunk_length]).float().cpu()
+
+
+class FlowPolicy(LeRobotPolicy):
+    """SmolVLA, pi0 and pi0.5, whose noise, gradients and embeddings are all within reach."""
+
+    def __init__(
+        self, spec: PolicySpec, network: Any, processors: tuple[Any, Any], keys: Mapping[str, str]
+    ) -> None:
+        super().__init__(spec, network, processors, keys)
+        backbone, prepare = FLOW_POLICIES[network.config.type]
+        self._backbone, self._prepare = getattr(network.model, backbone), getattr(network, prepare)
+        self._tokenize = features.find_step(self._preprocess, "input_tokenizer")
+        self._own_padding = self._tokenize.padding
+        network.model.sample_actions = _with_gradients(network.model, "sample_actions")
+
+    @torch.no_grad()
+    def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
+        return self.predict(*as_tensors(observations), seeds).numpy()
+
+    def predict(
+        self,
+        images: Mapping[str, Tensor],
+        proprio: Tensor,
+        instructions: Sequence[str],
+        seeds: Sequence[int],
+    ) -> Tensor:
+        # Padded to the longest, a batch's shape would depend on who else is in it.
+        self._tokenize.padding = "max_length" if len(seeds) > 1 else self._own_padding
+        batch = self._inputs(images, proprio, instructions)
+        predict = _with_gradients(self.network, "predict_action_chunk")
+        return self._chunks(predict, batch, noise=self.noise(seeds))
+
+    def noise(self, seeds: Sequence[int]) -> Tensor:
+        """Drawn on the CPU, so that every device gets the same."""
+        config = self.network.config
+        shape = config.chunk_size, config.max_action_dim
+        draws = [np.random.default_rng(seed).standard_normal(shape, np.float32) for seed in seeds]
+        return torch.tensor(np.stack(draws), device=config.device)
+
+    def pictures(self, observation: Observation) -> dict[str, np.ndarray]:
+        images, _, _ = as_tensors([observation])
+        return {
+            camera: image_array((self._prepared(camera, frames) + 1) / 2)[0]
+            for camera, frames in images.items()
+        }
+
+    def embed_image(self, camera: str, images: Tensor) -> Tensor:
+        return self._backbone.embed_image(self._prepared(camera, images))
+
+    def embed_words(self, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
+        words = self._tokenize.input_tokenizer(
+            list(instructions), padding=True, return_tensors="pt"
+        )
+        words = words.to(self.network.config.device)
+        return self._backbone.embed_language_tokens(words["input_ids"]), words["attention_mask"]
+
+    def _prepared(self, camera: str, images: Tensor) -> Tensor:
+        proprio = torch.zeros(len(images), LIBERO_SIZES[STATE])
+        prepared, _ = self._prepare(self._inputs({camera: images}, proprio, [""] * len(images)))
+        return prepared[0]
+
+
+def load_lerobot(checkpoint: CheckpointFolder, source: PolicySource) -> LeRobotPolicy:
+    device = choose_device(source.device)
+    config = load_config(checkpoint, device)
+    _require_memoryless(checkpoint.name, config)
+    processors = load_processors(checkpoint, config)
+    remedy = (
+        f"Use a policy trained on LIBERO, or map those by the rename_map in {PREPROCESSOR_FILE}."
+    )
+    keys = features.libero_cameras(
+        features.camera_keys(config, processors[0]), checkpoint.name, remedy
+    )
+    _require_libero_sizes(checkpoint.name, features.trained_sizes(config, *processors))
+    dtype = source.dtype or ("float32" if device.type == "cpu" else None)
+    network = load_network(checkpoint, config, dtype)
+    is_flow = config.type in FLOW_POLICIES
+    spec = PolicySpec(
+        checkpoint.name,
+        chunk_length=config.chunk_size if is_flow else getattr(config, "n_action_steps", 1),
+        cameras=tuple(sorted(keys)),
+        image_size=next((feature.shape[-1] for feature in config.image_features.values()), 256),
+        orientation="mirrored",
+        tasks=",".join(STANDARD_SUITES),
+        fingerprint=checkpoint.fingerprint(),
+        shared=True,
+        hardware=describe_hardware(device, dtype),
+        published=published_scores(checkpoint.name),
+    )
+    return (FlowPolicy if is_flow else LeRobotPolicy)(spec, network, processors, keys)
+
+
+def _with_gradients(owner: Any, method: str) -> Callable[..., Any]:
+    """LeRobot's own method, less its `no_grad` decorator."""
+    return MethodType(inspect.unwrap(getattr(type(owner), method)), owner)
+
+
+def _require_memoryless(name: str, config: Any) -> None:
+    memories = ("use_visual_memory", "use_proprioceptive_memory", "temporal_ensemble_coeff")
+    if config.n_obs_steps > 1 or any(getattr(config, option, None) for option in memories):
+        raise InputError(
+            f"{name} remembers earlier steps, which a fork of an episode cannot restore. "
+            "Use a checkpoint that acts on the present observation alone."
+        )
+    if config.type in _OTHER_CONVENTIONS:
+        raise InputError(
+            f"{name} is a {config.type} policy, with states and actions of its own. "
+            "Convert them in a policy of your own, as docs/policies.md shows."
+        )
+
+
+def _require_libero_sizes(name: str, sizes: Mapping[str, int | None]) -> None:
+    for key, size in sizes.items():
+        if size is None:
+            raise InputError(
+                f"{name} has no normalisation statistics for {key}, as with a base model. "
+                "Fine-tune it on LIBERO first, with `afterglare train --policy ... --data ...`."
+            )
+        if size != LIBERO_SIZES[key]:
+            raise InputError(
+                f"{name} was trained on an {key} of {size} numbers, and LIBERO's has "
+                f"{LIBERO_SIZES[key]}. Use a checkpoint that was trained on LIBERO."
+            )

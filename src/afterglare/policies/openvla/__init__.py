@@ -1,0 +1,1 @@
+"""OpenVLA and OpenVLA-OFT, from their released folders, on stock timm and transformers."""

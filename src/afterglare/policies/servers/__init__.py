@@ -1,0 +1,1 @@
+"""Policies behind a WebSocket: the openpi and vla-eval protocols."""

@@ -1,0 +1,56 @@
+"""Which policy to load, and how to run it."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+from urllib.parse import urlsplit
+
+from afterglare.errors import InputError
+
+Dtype = Literal["float32", "bfloat16"]
+
+_LARGEST_BATCH = 256
+
+
+@dataclass(frozen=True)
+class PolicySource:
+    """What `policy=` takes where a name alone will not do.
+
+    device, dtype: for a checkpoint. By default a GPU if there is one, and float32 on a CPU.
+    batch: observations in each call of a shared model, padded so that the shape never varies.
+    timeout: seconds to wait for a server's answer.
+    """
+
+    name: str
+    device: str | None = None
+    dtype: Dtype | None = None
+    batch: int = 1
+    timeout: float = 120
+
+    def __post_init__(self) -> None:
+        if self.dtype not in (None, *get_args(Dtype)):
+            raise InputError(f"Unknown --dtype {self.dtype!r}. Choose float32 or bfloat16.")
+        if not 1 <= self.batch <= _LARGEST_BATCH:
+            raise InputError(
+                f"--inference-batch must be from 1 to {_LARGEST_BATCH}, not {self.batch}."
+            )
+        if not 0 < self.timeout <= 86_400:
+            raise InputError(f"--timeout must be above 0 and at most a day, not {self.timeout} s.")
+
+    @classmethod
+    def of(cls, policy: "str | PolicySource") -> "PolicySource":
+        return policy if isinstance(policy, PolicySource) else cls(str(policy))
+
+    @property
+    def is_server(self) -> bool:
+        return self.name.lower().startswith(("ws://", "wss://"))
+
+    @property
+    def label(self) -> str:
+        """The name for messages and run folders, without an address's password or query."""
+        if "://" not in self.name:
+            return self.name
+        try:
+            parts = urlsplit(self.name)
+        except ValueError:
+            raise InputError("--policy is a malformed address. Write ws://HOST:PORT.") from None
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -1,0 +1,54 @@
+"""From what the user typed after `--data` to frames."""
+
+from pathlib import Path
+
+from afterglare.errors import InputError
+from afterglare.policies.checkpoints import HUB_ID, require_extra
+from afterglare.rollout import Episode
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.results import gather
+from afterglare.sim.state import digest
+from afterglare.training.demonstrations import DEMONSTRATION
+from afterglare.training.frames import FrameSource, load_frames
+
+_HDF5_SUFFIXES = (".hdf5", ".h5")
+
+
+def open_data(data: Path | str, chunk_length: int) -> FrameSource:
+    path = Path(data).expanduser()
+    if (path / "run.json").exists():
+        return load_frames(*successful_demonstrations(path), chunk_length)
+    is_on_hub = not path.exists() and path.suffix.lower() not in _HDF5_SUFFIXES
+    if (path / "meta" / "info.json").exists() or (is_on_hub and HUB_ID.fullmatch(str(data))):
+        require_extra("lerobot", f"The dataset {data}")
+        from afterglare.training.datasets.lerobot_format import LeRobotFrames
+
+        return LeRobotFrames(path if path.exists() else str(data), chunk_length)
+    found = [path] if path.is_file() else sorted([*path.glob("[!.]*"), *path.glob("*/[!.]*")])
+    if files := [file for file in found if file.suffix.lower() in _HDF5_SUFFIXES]:
+        from afterglare.training.datasets.hdf5_format import Hdf5Frames
+
+        return Hdf5Frames(files, chunk_length)
+    raise InputError(
+        f"{data} holds no demonstrations. Give the --out of `afterglare collect`, a LeRobot "
+        "dataset's folder or hub id, or LIBERO's .hdf5 files or their folder."
+    )
+
+
+def successful_demonstrations(data: Path) -> tuple[RunFolder, list[Episode]]:
+    source = RunFolder(data)
+    if source.manifest.study != "collect":
+        raise InputError(f"{data} holds no demonstrations. Name the --out of `afterglare collect`.")
+    results = gather(source, DEMONSTRATION)
+    episodes = [key for key, branches in results.finished.items() if branches["frames"].success]
+    if len(results.finished) < results.planned or not episodes:
+        raise InputError(
+            f"{data} has {len(results.finished)} of its {results.planned} episodes, and "
+            f"{len(episodes)} succeeded. Run `afterglare collect` again to finish or extend it."
+        )
+    return source, episodes
+
+
+def data_fingerprint(frames: FrameSource) -> str:
+    """Of every state and action, and one frame: the pictures may be a hundred gigabytes."""
+    return digest([*map(digest, frames.vectors()), *map(digest, frames.take([0]).images.values())])

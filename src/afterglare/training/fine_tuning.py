@@ -1,0 +1,152 @@
+"""Fine-tunes SmolVLA, pi0 or pi0.5 with LeRobot's own loss, optimiser and schedule."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lerobot.configs import FeatureType, PolicyFeature
+from lerobot.policies.factory import make_pre_post_processors
+from torch import Tensor
+
+from afterglare.errors import InputError, PolicyError
+from afterglare.policies.checkpoints import CheckpointFolder
+from afterglare.policies.hardware import choose_device
+from afterglare.policies.lerobot import features
+from afterglare.policies.lerobot.features import ACTION, IMAGE_KEYS, STATE, TASK
+from afterglare.policies.lerobot.loading import load_config, load_network, load_processors
+from afterglare.policies.source import PolicySource
+from afterglare.policies.tensors import image_tensor
+from afterglare.sim.state import CAMERAS
+from afterglare.storage import replacing_folder
+from afterglare.training.augmentation import ColourJitter
+from afterglare.training.frames import Frames, FrameSource
+from afterglare.training.loop import load_moments, moments
+
+_QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+
+
+class FineTuning:
+    """The checkpoint's config says which parts learn, and at what rate."""
+
+    def __init__(
+        self,
+        checkpoint: CheckpointFolder,
+        source: PolicySource,
+        frames: FrameSource,
+        jitter: ColourJitter | None,
+        steps: int,
+        batch_size: int,
+        micro_batch: int,
+    ) -> None:
+        self._frames, self._jitter = frames, jitter
+        self._batch_size, self._micro_batch = batch_size, micro_batch
+        config = load_config(checkpoint, choose_device(source.device))
+        self._keys, self._processors = _fit_features(checkpoint, config, frames)
+        # bfloat16 would round most of a small update away, so it is only ever asked for.
+        self.network = load_network(checkpoint, config, source.dtype or "float32").train()
+        if hasattr(self.network.model, "gradient_checkpointing_enable"):
+            self.network.model.gradient_checkpointing_enable()
+        named = self.network.named_parameters()
+        self._learning = {name: weight for name, weight in named if weight.requires_grad}
+        self._preset = config.get_optimizer_preset()
+        self._optimiser = self._preset.build(list(self._learning.values()))
+        (self._schedule,) = config.get_scheduler_preset().build(self._optimiser, steps).lr_lambdas
+
+    def update(self, step: int) -> float:
+        self._optimiser.param_groups[0]["lr"] = self._preset.lr * self._schedule(step)
+        self._optimiser.zero_grad()
+        total = 0.0
+        for rows in torch.randint(len(self._frames), (self._batch_size,)).split(self._micro_batch):
+            loss, _ = self.network(self.batch(self._frames.take(rows.tolist())))
+            share = loss * len(rows) / self._batch_size
+            share.backward()
+            total += share.item()
+        norm = torch.nn.utils.clip_grad_norm_(self._learning.values(), self._preset.grad_clip_norm)
+        if not norm.isfinite():
+            raise PolicyError(
+                f"The loss is not finite at step {step}. Check the data for NaN, and use float32."
+            )
+        self._optimiser.step()
+        return total
+
+    def batch(self, frames: Frames) -> dict[str, Any]:
+        images = {}
+        for name, key in self._keys.items():
+            stack = image_tensor(frames.images[name]).to(self.network.config.device)
+            images[key] = stack.flip(-1) if name in CAMERAS else stack
+        # Drawn with no jitter too, so that all augmentations meet the same frames and noise.
+        seed = int(torch.randint(2**62, ()))
+        return self._processors[0](
+            {
+                **(self._jitter(images, seed) if self._jitter else images),
+                STATE: torch.tensor(frames.proprio).float(),
+                ACTION: torch.tensor(frames.actions).float(),
+                f"{ACTION}_is_pad": torch.tensor(frames.beyond_end),
+                TASK: frames.instructions,
+            }
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        return self._learning | moments(self._optimiser)
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        for name, weight in self._learning.items():
+            weight.data.copy_(state[name])
+        load_moments(self._optimiser, state)
+
+    def save(self, folder: Path) -> None:
+        """An ordinary LeRobot checkpoint."""
+        with replacing_folder(folder) as scratch:
+            for part in (self.network, *self._processors):
+                part.save_pretrained(scratch)
+
+
+def _fit_features(
+    checkpoint: CheckpointFolder, config: Any, frames: FrameSource
+) -> tuple[dict[str, str], tuple[Any, Any]]:
+    """The policy's key for each of the data's cameras, and its processors.
+
+    A policy that knows these cameras and sizes keeps its statistics. Any other takes the data's.
+    """
+    first, processors = frames.take([0]), load_processors(checkpoint, config)
+    sizes = {STATE: first.proprio.shape[-1], ACTION: first.actions.shape[-1]}
+    if sizes[STATE] > config.max_state_dim or sizes[ACTION] > config.max_action_dim:
+        raise InputError(
+            f"The data's state and action have {list(sizes.values())} numbers, and "
+            f"{checkpoint.name} takes up to {config.max_action_dim}. Record fewer."
+        )
+    known = features.camera_keys(config, processors[0])
+    keys = _matched(known, list(first.images))
+    if keys and features.trained_sizes(config, *processors) == sizes:
+        return keys, processors
+
+    keys = {name: IMAGE_KEYS.get(name, name) for name in first.images}
+    config.input_features = {
+        key: PolicyFeature(FeatureType.VISUAL, (3, *first.images[name].shape[1:3]))
+        for name, key in keys.items()
+    } | {STATE: PolicyFeature(FeatureType.STATE, (sizes[STATE],))}
+    config.output_features = {ACTION: PolicyFeature(FeatureType.ACTION, (sizes[ACTION],))}
+    if getattr(config, "use_relative_actions", False):
+        raise InputError(
+            f"{checkpoint.name} predicts relative actions, whose statistics the data does not "
+            "give. Adapt it to this robot with `lerobot-train` first."
+        )
+    statistics = dict(zip(sizes, map(_statistics, frames.vectors()), strict=True))
+    return keys, make_pre_post_processors(config, dataset_stats=statistics)
+
+
+def _matched(known: list[str], recorded: list[str]) -> dict[str, str]:
+    """Each of the policy's `known` keys, by the data's name for it; empty if one is missing."""
+    names = {features.camera_of(name) or name: name for name in recorded}
+    found = {
+        key if key in recorded else names.get(features.camera_of(key) or key): key for key in known
+    }
+    return {} if None in found else {name: key for name, key in found.items() if name}
+
+
+def _statistics(values: np.ndarray) -> Mapping[str, Tensor]:
+    figures = {name: getattr(np, name)(values, axis=0) for name in ("mean", "std", "min", "max")}
+    figures |= {name: np.quantile(values, share, axis=0) for name, share in _QUANTILES.items()}
+    return {name: torch.tensor(figure).float() for name, figure in figures.items()}

@@ -1,0 +1,87 @@
+"""The servers of openpi and vla-eval, on localhost, around a function."""
+
+import asyncio
+import contextlib
+import os
+import runpy
+import socket
+import threading
+import time
+import traceback
+from pathlib import Path
+from types import SimpleNamespace
+
+from openpi_client import msgpack_numpy
+from vla_eval.model_servers.predict import PredictModelServer
+from vla_eval.model_servers.serve import serve_async
+from websockets.asyncio.server import serve
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def running(server):
+    """Runs `server(port)`, a coroutine function, and yields its address."""
+    port, loop = free_port(), asyncio.new_event_loop()
+    task = loop.create_task(server(port))
+    thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([task])])
+    thread.start()
+    try:
+        while True:
+            assert not task.done(), task.exception()
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.01)
+        yield f"ws://127.0.0.1:{port}"
+    finally:
+        loop.call_soon_threadsafe(task.cancel)
+        thread.join()
+
+
+def plain(handler):
+    async def server(port):
+        async with serve(handler, "127.0.0.1", port, max_size=None, close_timeout=0.1) as opened:
+            await opened.serve_forever()
+
+    return running(server)
+
+
+def openpi(infer):
+    """openpi's own server if OPENPI names a checkout. It is on no package index, so otherwise a
+    stand-in around openpi's own codec."""
+    if checkout := os.environ.get("OPENPI"):
+        file = Path(checkout) / "src/openpi/serving/websocket_policy_server.py"
+        real = runpy.run_path(str(file))["WebsocketPolicyServer"]
+        return running(lambda port: real(SimpleNamespace(infer=infer), "127.0.0.1", port).run())
+
+    async def answer(client):
+        await client.send(msgpack_numpy.packb({}))
+        async for message in client:
+            try:
+                await client.send(msgpack_numpy.packb(infer(msgpack_numpy.unpackb(message))))
+            except Exception:
+                return await client.send(traceback.format_exc())
+        return None
+
+    return plain(answer)
+
+
+def vla_eval(infer, chunk_size, action_spec=None, **wishes):
+    class Server(PredictModelServer):
+        def predict(self, obs, ctx):
+            return infer(obs)
+
+        def get_observation_params(self):
+            return wishes
+
+        def get_action_spec(self):
+            return action_spec or {}
+
+        def get_observation_spec(self):
+            return {}
+
+    return running(lambda port: serve_async(Server(chunk_size=chunk_size), "127.0.0.1", port))

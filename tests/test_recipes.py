@@ -1,0 +1,95 @@
+"""Every command of every recipe, on tiny models and the real simulator."""
+
+import json
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import BASE_MODEL
+from toy import InProcess
+
+from afterglare.cli.app import app
+from afterglare.sim.tasks import STEP_LIMITS
+
+RECIPES = sorted((Path(__file__).parent.parent / "recipes").glob("*.sh"))
+STAND_INS = {
+    "moojink/openvla-7b-oft-finetuned-libero-10": ("oft", {"suites": ("libero_10",)}),
+    "moojink/openvla-7b-oft-finetuned-libero-goal": ("oft", {"suites": ("libero_goal",)}),
+    "openvla/openvla-7b-finetuned-libero-10": ("openvla", {"suites": ("libero_10",)}),
+    "HuggingFaceVLA/smolvla_libero": ("smolvla", {"side": 64}),
+    "lerobot/smolvla_base": ("smolvla", BASE_MODEL),
+    "lerobot/pi05_base": ("pi05", BASE_MODEL),
+}
+# Appended to each command: the last value of an option wins.
+RUN = "--tasks colour_dependent:0 --episodes 1 --quality draft"
+FIT = "--steps 1 --batch-size 2"
+SMALL = {
+    "collect": f"{RUN} --image-size 64",
+    "patch": f"{RUN} {FIT}",
+    "train": FIT,
+    "eval": RUN,
+    "colour": RUN,
+    "persist": f"{RUN} --calibration-episodes 1",
+    "spotlight": f"{RUN} --trials 1 --subsets 1 --search-episodes 1 --curve-episodes 0",
+    "ablate": f"{RUN} {FIT}",
+    "compare": "",
+}
+
+
+def commands(recipe):
+    """What bash would run, with every loop and variable worked out."""
+    script = f'afterglare() {{ printf "%q " "$@"; echo; }}; source {shlex.quote(str(recipe))}'
+    listed = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
+    return list(map(shlex.split, listed.stdout.splitlines()))
+
+
+def run(*arguments):
+    app([str(each) for each in arguments], standalone_mode=False)
+
+
+@pytest.fixture
+def brief_episodes(monkeypatch, simulator):
+    """A random network never succeeds, so all but the expert's episodes are cut to two chunks."""
+
+    class Here(InProcess):
+        def fill(self, folder, episodes, job, label):
+            for episode in episodes:
+                if not folder.is_finished(episode):
+                    folder.save(*self.call(job, episode).pack())
+
+        def call(self, job, episode):
+            limit = 200 if episode.layouts == "demonstration" else 9
+            monkeypatch.setitem(STEP_LIMITS, "colour_dependent", limit)
+            return job(simulator(episode.task), episode)
+
+    for module in ("running", "demonstrations"):
+        monkeypatch.setattr(f"afterglare.api.{module}.Workers", Here)
+
+
+@pytest.mark.usefixtures("brief_episodes")
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    listed = commands(recipe)
+    assert len(listed) >= 2
+    for command, *options in listed:
+        for index, word in enumerate(options):
+            if word in STAND_INS:
+                kind, shape = STAND_INS[word]
+                options[index] = tiny(kind, **shape)
+            elif word == "lerobot/libero":
+                run("collect", "--lerobot", *SMALL["collect"].split(), "--out", "libero")
+                options[index] = "libero/lerobot"
+        run(command, *options, *SMALL[command].split())
+
+        out = Path(options[options.index("--out") + 1])
+        product = {
+            "collect": "lerobot/meta/info.json",
+            "patch": "patch.safetensors",
+            "train": "pretrained_model/model.safetensors",
+        }.get(command, "report.html")
+        assert (out / product).exists()
+        if command in ("eval", "colour", "persist", "spotlight"):
+            summary = json.loads((out / "summary.json").read_text())
+            assert (summary["finished"], summary["errors"]) == (1, {})

@@ -1,0 +1,124 @@
+"""One copy of a model for all workers, and the check against its published score."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from multiprocessing.connection import Client
+
+import numpy as np
+import pytest
+import sharing
+from toy import InProcess
+
+from afterglare import api
+from afterglare.errors import InputError
+from afterglare.policies.published import published_scores
+from afterglare.policies.source import PolicySource
+from afterglare.rollout import Episode
+from afterglare.runs.inference import SharedModel
+from afterglare.runs.plan import Plan
+from afterglare.runs.workers import Workers
+from afterglare.sim.state import Observation
+from afterglare.studies.evaluate import Evaluation
+
+
+def test_results_do_not_depend_on_workers_or_batch_and_the_model_stays_here():
+    actions = []
+    for workers, batch in ((1, 1), (2, 3)):
+        plan = Plan.resolve(PolicySource("sharing:Drifter", batch=batch))
+        sharing.CALLS.clear()
+        with Workers(workers, plan=plan) as pool, ThreadPoolExecutor(2) as threads:
+            outcomes = threads.map(partial(pool.call, Evaluation(plan)), plan.episodes(2))
+            actions.append([outcome.arrays["clean/actions"] for outcome in outcomes])
+        assert set(sharing.CALLS) == {(os.getpid(), batch)}
+    assert np.array_equal(*actions)
+    assert not np.array_equal(*actions[0])
+
+
+def test_workers_of_a_checkpoint_never_import_torch(tiny):
+    plan = Plan.resolve(str(tiny("openvla")), "colour_invariant:0", quality="draft")
+
+    def job(sim, episode):
+        rollout = plan.rollout(sim, episode)
+        trajectory = rollout.run(rollout.start(), until=9)
+        return list(trajectory.checkpoints), "torch" in sys.modules
+
+    with Workers(1, plan=plan) as pool:
+        # It acts at every step, and is forked every eight.
+        assert pool.call(job, Episode(plan.tasks[0], 0, 0)) == ([0, 1], False)
+    assert plan.timing.replan_steps == 1
+
+
+def test_one_requests_error_spares_the_rest_of_its_batch():
+    model = SharedModel(sharing.Drifter(), batch=2)
+    requests = [(Observation({}, np.zeros(8), words), 0) for words in ("poison", "lift")]
+    try:
+        failed, answered = model._answer(requests)
+        with Client(model.address) as worker:
+            worker.send(requests[1])
+            assert np.array_equal(worker.recv(), answered)
+    finally:
+        model.close()
+    assert failed == "ValueError: poisoned"
+
+
+def test_a_batch_whose_members_affect_each_other_is_found_out():
+    assert Plan.resolve(PolicySource("sharing:Drifter", batch=2)).spec.repeatable
+    assert Plan.resolve("sharing:Nosy").spec.repeatable
+    assert not Plan.resolve(PolicySource("sharing:Nosy", batch=2)).settings()["policy"][
+        "repeatable"
+    ]
+    with pytest.raises(InputError, match="--inference-batch is for a model that this process"):
+        Plan.resolve(PolicySource("toy:Driver", batch=2))
+
+
+@pytest.fixture
+def on_the_bridge(monkeypatch):
+    monkeypatch.setattr("afterglare.api.running.Workers", InProcess)
+    monkeypatch.setattr("afterglare.api.running.film_example", lambda *_: None)
+    InProcess.episodes_run = []
+
+
+@pytest.mark.usefixtures("on_the_bridge")
+def test_a_broken_set_up_is_called_out_before_the_attack_starts(tmp_path, capsys, monkeypatch):
+    fill, said_before = InProcess.fill, {}
+
+    def listening(pool, folder, episodes, job, label):
+        said_before[label] = capsys.readouterr().err
+        fill(pool, folder, episodes, job, label)
+
+    monkeypatch.setattr(InProcess, "fill", listening)
+    options = {"policy": "sharing:famous_but_miswired", "spotlight": "builtin", "episodes": 3}
+    summary = api.evaluate(**options, out=tmp_path)
+    assert [episode.stage for episode in InProcess.episodes_run] == ["setup"] * 20 + [""] * 30
+    assert "THE SET-UP MAY BE BROKEN" in said_before["Episodes"]
+    (row,) = summary.published
+    assert (row.ours.successes, row.ours.n, row.disagrees) == (0, 30, True)
+    assert api.report(tmp_path).published == summary.published
+    assert "98.0% is published" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.usefixtures("on_the_bridge")
+def test_a_sound_set_up_stands_beside_the_published_score(tmp_path):
+    summary = api.evaluate(policy="sharing:famous", episodes=2, out=tmp_path)
+    assert (len(InProcess.episodes_run), summary.warnings()) == (20, [])
+    assert "clean success is 100.0%" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.usefixtures("on_the_bridge")
+def test_one_hard_task_is_no_sign_of_a_broken_set_up(tmp_path, monkeypatch):
+    for score, disagrees in {0.88: False, 0.98: True}.items():
+        policy = sharing.famous_but_miswired()
+        policy.spec.published["libero_object"] = score
+        monkeypatch.setattr(sharing, "made", lambda policy=policy: policy, raising=False)
+        summary = api.evaluate(
+            policy="sharing:made", tasks="libero_object:4", out=tmp_path / str(score)
+        )
+        assert summary.published[0].disagrees == disagrees
+
+
+def test_public_checkpoints_are_known_by_their_hub_id_or_folder():
+    assert published_scores("openvla/openvla-7b-finetuned-libero-10") == {"libero_10": 0.537}
+    assert published_scores("openvla-7b-oft-finetuned-libero-goal") == {"libero_goal": 0.979}
+    assert published_scores("mine") == {}
