@@ -19,7 +19,10 @@ from afterglare.training.patch_search import AdamSearch, Budget, SignedSearch, p
 from afterglare.training.token_objectives import TOKEN_OBJECTIVES
 
 ADAPTERS = ["openvla", "oft", "smolvla", "pi0", "pi05"]
-WORDS = ["turn on the stove", "pick up the alphabet soup and place it in the basket"]
+WORDS = [
+    "open the middle drawer of the cabinet",
+    "pick up the alphabet soup and place it in the basket",
+]
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ def train(
     from afterglare.training.fine_tuning import FineTuning
     from afterglare.training.loop import CHECKPOINT_FILE, optimise
 
-    settings = {
+    settings: dict[str, Any] = {
         "steps": steps,
         "jitter": jitter and asdict(jitter),
         "dtype": source.dtype,

@@ -51,7 +51,7 @@ def find_checkpoint(source: str) -> CheckpointFolder:
         inner = home / MODEL_SUBFOLDER
         return _opened(home.name, inner if inner.is_dir() else local)
     _opened(source, _download(source, ["config.json"]))
-    return _opened(source, _download(source, [*_MODEL_FILES, "*.model"]))
+    return _opened(source, _download(source, [*_MODEL_FILES, "*.model", "*.txt"]))
 
 
 def require_extra(extra: str, needed_by: str) -> None:

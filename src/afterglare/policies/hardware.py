@@ -1,8 +1,11 @@
 """Where a checkpoint runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
-from afterglare.errors import InputError
+from afterglare.errors import InputError, SetupError
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -15,6 +18,14 @@ def choose_device(name: str | None) -> torch.device:
             "Give cpu, or one such as cuda:0."
         ) from None
     return device
+
+
+@contextmanager
+def within_memory(remedy: str = "Use --dtype bfloat16, or another --device.") -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise SetupError(f"The GPU ran out of memory. {remedy}") from None
 
 
 def describe_hardware(device: torch.device, dtype: str | None) -> str:

@@ -17,7 +17,7 @@ _BY_NAME = {
     f"{family}-{suite.replace('_', '-')}": {suite: score}
     for family, scores in _ONE_FOR_EACH_SUITE.items()
     for suite, score in zip(STANDARD_SUITES, scores, strict=True)
-} | {"pi05_libero_finetuned": _PI05, "pi05_libero_finetuned_v044": _PI05}
+} | {"pi05_libero_finetuned": _PI05}
 
 
 def published_scores(name: str) -> Mapping[str, float]:

@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from afterglare.errors import InputError, SetupError
+from afterglare.errors import InputError
+from afterglare.policies.hardware import within_memory
 from afterglare.progress import progress_bar
 from afterglare.seeds import derive_seed
 from afterglare.storage import read_tensors, write_tensors
@@ -48,12 +49,8 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
     with progress_bar(label, steps, len(log)) as advance, torch.random.fork_rng():
         for step in range(len(log), steps):
             torch.manual_seed(derive_seed("step", seed, step))
-            try:
+            with within_memory("Lower --micro-batch, or use --dtype bfloat16."):
                 log.append(work.update(step))
-            except torch.OutOfMemoryError:
-                raise SetupError(
-                    "The GPU ran out of memory. Lower --micro-batch, or use --dtype bfloat16."
-                ) from None
             if len(log) == steps or time.monotonic() > due:
                 began = time.monotonic()
                 arrays = {name: _stored(value) for name, value in work.state().items()}

@@ -13,6 +13,7 @@ from lerobot.utils.import_utils import register_third_party_plugins
 
 from afterglare.errors import AfterglareError, InputError, describe
 from afterglare.policies.checkpoints import CheckpointFolder, read_json
+from afterglare.policies.hardware import within_memory
 from afterglare.policies.source import Dtype
 
 PREPROCESSOR_FILE, POSTPROCESSOR_FILE = "policy_preprocessor.json", "policy_postprocessor.json"
@@ -113,9 +114,9 @@ def _explained(checkpoint: CheckpointFolder) -> Iterator[io.StringIO]:
     said, quiet_below = io.StringIO(), logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with contextlib.redirect_stdout(said):
+        with contextlib.redirect_stdout(said), within_memory():
             yield said
-    except (AfterglareError, torch.OutOfMemoryError):
+    except AfterglareError:
         raise
     except Exception as error:
         raise InputError(

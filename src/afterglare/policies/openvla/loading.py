@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from afterglare.errors import AfterglareError, InputError, describe
 from afterglare.policies.checkpoints import CheckpointFolder, read_json
-from afterglare.policies.hardware import choose_device, describe_hardware
+from afterglare.policies.hardware import choose_device, describe_hardware, within_memory
 from afterglare.policies.openvla.network import (
     OFT_CHUNK_LENGTH,
     PROPRIO_SIZE,
@@ -36,8 +36,9 @@ _STATISTICS_FILE = "dataset_statistics.json"
 
 def load_openvla(checkpoint: CheckpointFolder, source: PolicySource) -> OpenVla | OpenVlaOft:
     try:
-        return _load(checkpoint, source)
-    except (AfterglareError, torch.OutOfMemoryError):
+        with within_memory():
+            return _load(checkpoint, source)
+    except AfterglareError:
         raise
     except Exception as error:  # Each library has its own errors for a broken file.
         raise InputError(

@@ -21,8 +21,8 @@ from afterglare.sim.state import ACTION_SIZE, Observation
 
 _PROMPT = "In: What action should the robot take to {}?\nOut:"
 _START, _STOP, _SPACE = 1, 2, 29871
-# A batch's prompts are padded to a multiple of this, which LIBERO's longest stays well under.
-_PADDED_WORDS = 128
+# A batch's prompts are padded to a multiple of this, and LIBERO's longest has 37 tokens.
+_PADDED_WORDS = 64
 
 
 @dataclass(frozen=True)

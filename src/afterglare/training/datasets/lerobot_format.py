@@ -79,7 +79,13 @@ def write_dataset(episodes: Iterable[Frames], view: View, folder: Path) -> None:
     datasets.disable_progress_bars()
     with replacing_folder(folder) as scratch:
         dataset = LeRobotDataset.create(
-            _NOT_ON_THE_HUB, CONTROL_HZ, features, scratch, "panda", use_videos=False
+            _NOT_ON_THE_HUB,
+            CONTROL_HZ,
+            features,
+            scratch,
+            "panda",
+            use_videos=False,
+            video_backend="pyav",
         )
         for frames in episodes:
             for row, instruction in enumerate(frames.instructions):
