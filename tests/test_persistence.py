@@ -45,8 +45,10 @@ class MoreNoise(Invisible):
 def study(path, attack, policy="toy:Driver", *, sim=None, episodes=2, onset=None, **options):
     """As `api.persist`, in this process and on any simulator."""
     durations, sim = options.pop("durations", (0, 1, 2, 5)), sim or Bridge()
+    mechanisms = options.pop("mechanisms", False)
     baseline = Evaluation(plan := Plan.resolve(policy, **options), attack)
     settings = {"durations": durations, "onset": onset, "calibration_episodes": int(onset is None)}
+    settings["mechanisms"] = mechanisms
     with open_run(path, new_manifest("persist", episodes, plan.settings() | settings, None)) as run:
         tau = None
         if onset is None:
@@ -54,7 +56,7 @@ def study(path, attack, policy="toy:Driver", *, sim=None, episodes=2, onset=None
                 run.save(*persistence.calibrate(baseline, sim, episode).pack())
             tau = persistence.threshold(gather(run, CALIBRATION, 1))
         for episode in plan.episodes(episodes):
-            run.save(*Persistence(baseline, tau, durations, onset)(sim, episode).pack())
+            run.save(*Persistence(baseline, tau, durations, onset, mechanisms)(sim, episode).pack())
     return run, summarise(run)
 
 
@@ -204,3 +206,26 @@ def test_an_error_is_in_no_rate_and_its_text_stays_text_in_the_report(tmp_path):
     assert "&lt;script&gt;boom()" in page
     assert "<script>boom()" not in page
     assert "9 episodes have not run" in page
+
+
+@pytest.mark.parametrize(("limit", "duration", "more_time"), [(96, 3, 0), (64, 1, 1)])
+def test_mechanisms_tell_a_stuck_cart_from_a_late_one(
+    tmp_path, monkeypatch, limit, duration, more_time
+):
+    class Stalling(Bridge):
+        """While it is pulled aside, the cart makes no headway."""
+
+        def step(self, action):
+            return super().step(action * [action[1] < 0.3, 1, 1, 1, 1, 1, 1])
+
+        def with_arm_of(self, snapshot, donor):
+            return donor
+
+    monkeypatch.setattr(Bridge.task, "step_limit", limit)
+    options = {"sim": Stalling(), "onset": 0, "episodes": 1, "mechanisms": True}
+    _, summary = study(tmp_path, WHITE, durations=(0, duration), **options)
+    assert {name: (saved.value, saved.n) for name, saved in summary.rescued.items()} == {
+        "more_time": (more_time, 10),
+        "arm_back": (1, 10),
+    }
+    assert summary.reaction.seconds == 0

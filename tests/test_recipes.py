@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from conftest import BASE_MODEL
 from toy import InProcess
 
 from afterglare.cli.app import app
+from afterglare.perturbations.base import UNPERTURBED
+from afterglare.rollout import Rollout
 from afterglare.sim.tasks import STEP_LIMITS
 
 RECIPES = sorted((Path(__file__).parent.parent / "recipes").glob("*.sh"))
@@ -33,6 +36,7 @@ SMALL = {
     "persist": f"{RUN} --calibration-episodes 1",
     "spotlight": f"{RUN} --trials 1 --subsets 1 --search-episodes 1 --curve-episodes 0",
     "ablate": f"{RUN} {FIT}",
+    "recover": f"{RUN} {FIT} --patch-steps 1 --training-episodes 1 --seeds 1 --false-alarms 0.9",
     "compare": "",
 }
 
@@ -56,7 +60,8 @@ def brief_episodes(monkeypatch, simulator):
         def fill(self, folder, episodes, job, label):
             for episode in episodes:
                 if not folder.is_finished(episode):
-                    folder.save(*self.call(job, episode).pack())
+                    own = job[episode] if isinstance(job, dict) else job
+                    folder.save(*self.call(own, episode).pack())
 
         def call(self, job, episode):
             limit = 200 if episode.layouts == "demonstration" else 9
@@ -65,6 +70,20 @@ def brief_episodes(monkeypatch, simulator):
 
     for module in ("running", "demonstrations"):
         monkeypatch.setattr(f"afterglare.api.{module}.Workers", Here)
+
+
+def judge_by_the_attack(monkeypatch):
+    """`recover` needs successes and onsets, which a random network never has."""
+    run = Rollout.run
+
+    def judged(rollout, origin, perturbation=UNPERTURBED, **options):
+        trajectory = run(rollout, origin, perturbation, **options)
+        return replace(trajectory, success=perturbation is UNPERTURBED)
+
+    monkeypatch.setattr(Rollout, "run", judged)
+    monkeypatch.setattr("afterglare.studies.recovery.find_onset", lambda *_: 0)
+    for count in ("_FOR_A_PATCH", "_FOR_THE_THRESHOLD", "_FOR_THE_RANGE"):
+        monkeypatch.setattr(f"afterglare.api.recovery.{count}", 1)
 
 
 @pytest.mark.usefixtures("brief_episodes")
@@ -81,6 +100,8 @@ def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
             elif word == "lerobot/libero":
                 run("collect", "--lerobot", *SMALL["collect"].split(), "--out", "libero")
                 options[index] = "libero/lerobot"
+        if command == "recover":
+            judge_by_the_attack(monkeypatch)
         run(command, *options, *SMALL[command].split())
 
         out = Path(options[options.index("--out") + 1])
@@ -90,6 +111,6 @@ def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
             "train": "pretrained_model/model.safetensors",
         }.get(command, "report.html")
         assert (out / product).exists()
-        if command in ("eval", "colour", "persist", "spotlight"):
+        if command in ("eval", "colour", "persist", "spotlight", "recover"):
             summary = json.loads((out / "summary.json").read_text())
             assert (summary["finished"], summary["errors"]) == (1, {})

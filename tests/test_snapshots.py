@@ -117,3 +117,21 @@ def test_an_episode_is_the_same_alone_last_and_shuffled():
 def test_a_snapshot_of_another_task_is_refused(simulator, mid_grasp):
     with pytest.raises(InputError, match="snapshot is of libero_object:0"):
         simulator(STOVE_TASK).restore(mid_grasp[0])
+
+
+def test_the_arm_goes_back_and_the_objects_stay(simulator):
+    sim, snapshots, poses = simulator("libero_object:0"), [], []
+    for layout, actions in ((0, wandering(12)), (1, wandering(12, seed=1))):
+        sim.reset(sim.layouts.benchmark(layout))
+        play(sim, actions)
+        snapshots.append(sim.snapshot())
+        poses.append(sim.qpos)
+    mixed, ahead = sim.with_arm_of(*snapshots), []
+    sim.restore(mixed)
+    assert np.array_equal(sim.qpos, np.concatenate([poses[1][:9], poses[0][9:]]))
+    assert np.array_equal(mixed.reading.proprio, snapshots[1].reading.proprio)
+    for snapshot in (mixed, snapshots[1]):
+        sim.restore(snapshot)
+        play(sim, np.tile([0.3, 0, 0.3, 0, 0, 0, 1], (5, 1)))
+        ahead.append(sim.qpos[:9])
+    assert ahead[0] == pytest.approx(ahead[1], abs=1e-5)

@@ -17,6 +17,7 @@ from afterglare.sim.state import Goal, Observation
 
 EDGE = 1.0
 SPEED = 0.02
+GOAL = Goal("cross the bridge", (), ())
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,12 @@ class Position:
     along: float
     aside: float
     step: int
+    goal: Goal = GOAL
 
 
 class Bridge:
     task = SimpleNamespace(id="bridge", step_limit=96, decoy=None)
-    goal = Goal("cross the bridge", (), ())
+    goal = GOAL
 
     def __init__(self):
         self.steps_simulated = 0
@@ -124,6 +126,7 @@ class InProcess(Workers):
             if not folder.is_finished(episode):
                 self.episodes_run.append(episode)
                 try:
-                    folder.save(*job(Bridge(), episode).pack())
+                    own = job[episode] if isinstance(job, dict) else job
+                    folder.save(*own(Bridge(), episode).pack())
                 except ZeroDivisionError as error:
                     folder.save([error_record(episode, str(error))], None)

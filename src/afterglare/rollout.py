@@ -138,11 +138,13 @@ class Rollout:
         perturbation: Perturbation = UNPERTURBED,
         *,
         until: int | None = None,
+        overtime: int = 0,
         measure: bool = False,
         watch: Callable[[int], None] | None = None,
     ) -> Trajectory:
         """Go on from `origin` to success, the task's step limit or step `until`.
 
+        `overtime` adds steps to that limit.
         `measure` also asks the policy what it would do unperturbed; it needs an empty queue.
         `watch` is called with the step's number before each step.
         """
@@ -151,7 +153,8 @@ class Rollout:
         queued, tally, success = origin.queued, origin.tally, False
         actions, hand_path, checkpoints = [], [], {}
         deviations = [_NO_ACTIONS]
-        last_step = sim.task.step_limit if until is None else min(until, sim.task.step_limit)
+        limit = sim.task.step_limit + overtime
+        last_step = limit if until is None else min(until, limit)
         while not success and (step := sim.step_count) < last_step:
             boundary, offset = divmod(step, self.timing.boundary_steps)
             if offset == 0:

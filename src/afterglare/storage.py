@@ -43,6 +43,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     """As `replacing`, for a folder. The caller holds the lock on its parent."""
     scratch = path.with_name(f".partial-{path.name}")
     shutil.rmtree(scratch, ignore_errors=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     yield scratch
     shutil.rmtree(path, ignore_errors=True)
     scratch.replace(path)

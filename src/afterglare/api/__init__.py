@@ -3,6 +3,7 @@
 from afterglare.api.demonstrations import collect
 from afterglare.api.health import doctor
 from afterglare.api.patches import optimise_patch
+from afterglare.api.recovery import recover
 from afterglare.api.reports import compare, report, trials
 from afterglare.api.spotlights import spotlight
 from afterglare.api.studies import colour, evaluate, persist
@@ -21,6 +22,7 @@ __all__ = [
     "evaluate",
     "optimise_patch",
     "persist",
+    "recover",
     "report",
     "spotlight",
     "train",

@@ -22,6 +22,14 @@ _PATCH_LAYOUTS = "patch"
 _STEPS_AVERAGED = 20
 
 
+def patch_side(plan: Plan, area: float) -> int:
+    require_between("--area, a share of the image,", area, 0, 1)
+    side = int(math.sqrt((plan.spec.early_resize or plan.view).size ** 2 * area))
+    if side < 1:
+        raise InputError(f"--area {area} is under one pixel of the policy's image. Raise it.")
+    return side
+
+
 def optimise_patch(
     *,
     policy: str | PolicySource = BUILTIN,
@@ -52,17 +60,13 @@ def optimise_patch(
 
     if method not in (methods := [*OBJECTIVES, *TOKEN_OBJECTIVES]):
         raise InputError(f"Unknown method {method!r}. Choose from {', '.join(methods)}.")
-    require_between("--area, a share of the image,", area, 0, 1)
     require_between("--steps", steps, 1, 10_000_000)
     require_between("--batch-size", batch_size, 1, 1024)
     require_between("--micro-batch", 1 if micro_batch is None else micro_batch, 1, 1024)
     require_between("--target, a normalised action,", target, -1, 1)
     recorded = None if data is None else open_data(data, chunk_length=1)
     plan = Plan.resolve(policy, tasks, seed, quality)
-    resize = plan.spec.early_resize
-    side = int(math.sqrt((resize or plan.view).size ** 2 * area))
-    if side < 1:
-        raise InputError(f"--area {area} is under one pixel of the policy's image. Raise it.")
+    resize, side = plan.spec.early_resize, patch_side(plan, area)
     planned = plan.episodes(episodes, _PATCH_LAYOUTS)
     settings: dict[str, Any] = {"method": method, "side": side, "batch_size": batch_size}
     if recorded is None:
@@ -88,7 +92,8 @@ def optimise_patch(
         optimiser = SignedSearch if method in OBJECTIVES else AdamSearch
         search = optimiser(objective, frames, Budget(side, batch_size, steps, micro_batch), seed)
         log = optimise(search, steps, seed, folder.path, "Patch")
-        first, last = log[:_STEPS_AVERAGED], log[-_STEPS_AVERAGED:]
+        window = min(_STEPS_AVERAGED, -(-steps // 2))
+        first, last = log[:window], log[-window:]
         provenance = folder.manifest.settings | {
             "steps": steps,
             "frames": len(frames),

@@ -6,7 +6,14 @@ from pathlib import Path
 from afterglare.errors import InputError
 from afterglare.report.page import write_report
 from afterglare.runs.folder import RunFolder, new_manifest, open_run
-from afterglare.studies import colour, comparison, evaluate, persistence_summary, spotlight_summary
+from afterglare.studies import (
+    colour,
+    comparison,
+    evaluate,
+    persistence_summary,
+    recovery_summary,
+    spotlight_summary,
+)
 from afterglare.studies import trials as robot_trials
 from afterglare.studies.comparison import ComparisonSummary
 from afterglare.studies.setup_check import add_setup
@@ -19,6 +26,7 @@ _SUMMARISERS: dict[str, Callable[[RunFolder], Summary]] = {
     "persist": persistence_summary.summarise,
     "spotlight": spotlight_summary.summarise,
     "colour": colour.summarise,
+    "recover": recovery_summary.summarise,
 }
 
 

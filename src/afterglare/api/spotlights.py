@@ -19,6 +19,7 @@ from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import collect_results
+from afterglare.runs.workers import OPEN_SCENES
 from afterglare.sim.state import Quality
 from afterglare.storage import write_text
 from afterglare.studies.evaluate import Evaluation
@@ -30,8 +31,6 @@ WEAKEST_FILE = "spotlight.weakest.json"
 
 _LEAST_EPISODES_A_TRIAL = 4
 _CURVE_EPISODES = 30
-# Every trial comes back to the same tasks. A draft scene is small, and an exact one is not.
-_OPEN_SCENES = {"draft": 16, "exact": 1}
 
 
 def spotlight(
@@ -82,7 +81,7 @@ def spotlight(
         "failure_weight": float(failure_weight),
         **{name: asdict(lit.light) for name, lit in fixed.items()},
     }
-    scenes = _OPEN_SCENES[plan.view.quality]
+    scenes = OPEN_SCENES[plan.view.quality]
     run = start_run(plan, "spotlight", episodes, settings, workers, out, scenes=scenes)
     with run as (folder, pool):
         scorer = LightScorer(plan, folder, pool, search_episodes, failure_weight)

@@ -79,6 +79,8 @@ def persist(
     durations: Sequence[int] = DURATIONS,
     calibration_episodes: int | None = None,
     onset: int | None = None,
+    mechanisms: bool = False,
+    share: float = 0.5,
     seed: int = 0,
     quality: Quality | None = None,
     auto_exposure: bool | None = None,
@@ -90,7 +92,8 @@ def persist(
     """Remove the attack `durations` boundaries after its onset; compare recovery with controls.
 
     `calibration_episodes` a task set the onset threshold: by default, enough for 20 in all.
-    `onset` fixes t* at that boundary in every episode instead.
+    `onset` fixes t* at that boundary in every episode instead. `mechanisms` gives each failed
+    recovery more time, and the clean branch's arm. `share` is of the reaction budget.
     """
     if patch is None and spotlight is None:
         raise InputError("There is no attack to remove. Give --patch or --spotlight.")
@@ -99,6 +102,7 @@ def persist(
         raise InputError("--durations is empty. Give boundaries after the onset, such as 0,1,2,5.")
     for k in ks:
         require_between("--durations", k, 0, _LAST_BOUNDARY)
+    require_between("--share, of episodes,", share, 0.01, 1)
     require_between("--onset", onset or 0, 0, _LAST_BOUNDARY)
     plan = Plan.resolve(policy, tasks, seed, quality, boundary_steps, replan_steps, auto_exposure)
     planned = plan.episodes(episodes)
@@ -111,8 +115,18 @@ def persist(
         "durations": ks,
         "calibration_episodes": calibration_episodes if calibration else 0,
         "onset": onset,
+        "mechanisms": mechanisms or None,
     }
-    run = start_run(plan, "persist", episodes, settings, workers, out, sources=sources)
+    run = start_run(
+        plan,
+        "persist",
+        episodes,
+        settings,
+        workers,
+        out,
+        sources=sources,
+        analysis={"share": share},
+    )
     with run as (folder, pool):
         tau = None
         if calibration:
@@ -120,7 +134,7 @@ def persist(
             calibrated = gather(folder, CALIBRATION, calibration_episodes)
             calibrated.raise_errors()
             tau = threshold(calibrated)
-        pool.fill(folder, planned, Persistence(baseline, tau, ks, onset), "Episodes")
+        pool.fill(folder, planned, Persistence(baseline, tau, ks, onset, mechanisms), "Episodes")
         return conclude(folder, pool, baseline, persistence_summary.summarise(folder))
 
 

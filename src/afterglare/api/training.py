@@ -58,6 +58,8 @@ def train(
         raise InputError(f"Unknown --augment {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
     jitter, source = AUGMENTATIONS[augment], PolicySource.of(policy)
     require_between("--steps", steps, 1, 10_000_000)
+    if source.adapter is not None:
+        raise InputError("`train` changes a policy's own weights. Leave out the adapter.")
     if (data is not None or source.name == BUILTIN) and (tasks or quality):
         raise InputError(
             "--tasks and --quality are for a checkpoint's own episodes, with no --data."

@@ -32,6 +32,10 @@ InferenceBatch = Annotated[
     int, Option(help="Workers' queries in one call of the model.", rich_help_panel=_RUNNING)
 ]
 Timeout = Annotated[float, Option(help="Seconds to wait for a server.", rich_help_panel=_RUNNING)]
+Adapter = Annotated[
+    str | None, Option(help="A PEFT folder, as `recover` writes.", rich_help_panel=_RUNNING)
+]
+Share = Annotated[float, Option(help="Of episodes, to be saved within the reaction budget.")]
 Tasks = Annotated[
     str | None,
     Option(help="Such as libero_object or libero_object:0,3.", show_default="the policy's own"),

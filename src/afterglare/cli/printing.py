@@ -7,13 +7,14 @@ import rich.box
 import rich.table
 from rich.console import Console
 
-from afterglare.report import colour_tables, tables
-from afterglare.report.page import REPORT_FILE
+from afterglare.report import colour_tables, recovery_tables, tables
+from afterglare.report.page import REPORT_FILE, reaction_sentence
 from afterglare.studies.colour import ColourSummary
 from afterglare.studies.comparison import ComparisonSummary
 from afterglare.studies.demo import DemoSummary
 from afterglare.studies.evaluate import EvaluationSummary
 from afterglare.studies.persistence_summary import PersistenceSummary
+from afterglare.studies.recovery_summary import RecoverySummary
 from afterglare.studies.spotlight_summary import SpotlightSummary
 from afterglare.studies.summary import Conclusion, Summary
 from afterglare.studies.trials import TrialsSummary
@@ -23,13 +24,20 @@ _console = Console(markup=False, emoji=False, highlight=False, width=100_000)
 
 
 def print_summary(summary: Conclusion, folder: Path) -> None:
-    remarks = []
+    remarks = [reaction] if (reaction := reaction_sentence(summary)) else []
     match summary:
         case PersistenceSummary():
             _print_table(tables.recovery_table(summary), intervals=False)
             _print_table(tables.left_out_table(summary))
+            _print_table(tables.rescue_table(summary))
             passed, failed = summary.replays_passed, summary.replays_failed
             remarks.append(f"Replay checks: {passed} passed, {failed} failed.")
+        case RecoverySummary():
+            _print_table(recovery_tables.defence_table(summary))
+            _print_table(recovery_tables.gain_table(summary))
+            _print_table(recovery_tables.loop_table(summary), intervals=False)
+            remarks.append(recovery_tables.monitor_sentence(summary))
+            remarks.append(f"Use the adapter with --adapter {folder / 'adapters' / 'recovery-0'}")
         case SpotlightSummary():
             _print_table(colour_tables.finalist_table(summary))
             _print_table(colour_tables.flare_table(summary))

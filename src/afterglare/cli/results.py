@@ -53,6 +53,7 @@ def doctor(
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
+    adapter: options.Adapter = None,
     out: Annotated[Path, Option(help="The folder for the policy's pictures.")] = Path(
         "runs/doctor"
     ),
@@ -63,7 +64,7 @@ def doctor(
     source = (
         None
         if policy is None
-        else api.PolicySource(policy, device, dtype, inference_batch, timeout)
+        else api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter)
     )
     checks = api.doctor(policy=source, tasks=tasks, out=out)
     for check in checks:

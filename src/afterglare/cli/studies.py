@@ -40,6 +40,7 @@ def evaluate(
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
+    adapter: options.Adapter = None,
     workers: options.Workers = None,
     out: options.Out = Path("runs/eval"),
 ) -> None:
@@ -48,7 +49,7 @@ def evaluate(
     from afterglare.cli.printing import print_summary
 
     summary = api.evaluate(
-        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout),
+        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
         tasks=tasks,
         episodes=episodes,
         patch=patch,
@@ -78,6 +79,10 @@ def persist(
         Option(help="Episodes for each task that set the threshold.", show_default="20 in all"),
     ] = None,
     onset: Annotated[int | None, Option(help="Force the onset to this boundary.")] = None,
+    mechanisms: Annotated[
+        bool, Option("--mechanisms", help="Retry failures with more time, and the arm put back.")
+    ] = False,
+    share: options.Share = 0.5,
     seed: options.Seed = 0,
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
@@ -87,6 +92,7 @@ def persist(
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
+    adapter: options.Adapter = None,
     workers: options.Workers = None,
     out: options.Out = Path("runs/persist"),
 ) -> None:
@@ -97,12 +103,14 @@ def persist(
     summary = api.persist(
         patch=patch,
         spotlight=spotlight,
-        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout),
+        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
         tasks=tasks,
         episodes=episodes,
         durations=options.whole_numbers("--durations", durations),
         calibration_episodes=calibration_episodes,
         onset=onset,
+        mechanisms=mechanisms,
+        share=share,
         seed=seed,
         quality=quality,
         auto_exposure=auto_exposure,
@@ -142,6 +150,7 @@ def spotlight(
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
+    adapter: options.Adapter = None,
     workers: options.Workers = None,
     out: options.Out = Path("runs/spotlight"),
 ) -> None:
@@ -150,7 +159,7 @@ def spotlight(
     from afterglare.cli.printing import print_summary
 
     summary = api.spotlight(
-        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout),
+        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
         tasks=tasks,
         episodes=episodes,
         trials=trials,
@@ -186,6 +195,7 @@ def colour(
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
+    adapter: options.Adapter = None,
     workers: options.Workers = None,
     out: options.Out = Path("runs/colour"),
 ) -> None:
@@ -194,7 +204,7 @@ def colour(
     from afterglare.cli.printing import print_summary
 
     summary = api.colour(
-        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout),
+        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
         tasks=tasks,
         episodes=episodes,
         hue_shift=hue_shift,

@@ -37,6 +37,7 @@ def patch(
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
+    adapter: options.Adapter = None,
     workers: options.Workers = None,
     out: options.Out = Path("runs/patch"),
 ) -> None:
@@ -44,7 +45,7 @@ def patch(
     from afterglare import api
 
     made = api.optimise_patch(
-        policy=api.PolicySource(policy, device, dtype, inference_batch),
+        policy=api.PolicySource(policy, device, dtype, inference_batch, adapter=adapter),
         tasks=tasks,
         method=method,
         area=area,

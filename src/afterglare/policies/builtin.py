@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from afterglare.policies.checkpoints import POLICY_FILE
 from afterglare.policies.encoder import Encoder, load_encoder
@@ -20,6 +20,7 @@ from afterglare.storage import file_sha256
 class BuiltinPolicy:
     def __init__(self, spec: PolicySpec, encoder: Encoder, head: Head) -> None:
         self.spec, self._encoder, self._head = spec, encoder, head
+        self.backbone = nn.ModuleDict({"encoder": encoder, "projector": head.projector})
 
     @classmethod
     def load(cls, folder: Path, name: str) -> Self:

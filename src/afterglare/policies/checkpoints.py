@@ -14,6 +14,7 @@ from afterglare.storage import file_sha256
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 POLICY_FILE = "policy.safetensors"
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 # Where lerobot-train puts a policy inside its checkpoint, and so where `train` does.
 MODEL_SUBFOLDER = "pretrained_model"
 

@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 
 from afterglare.errors import AfterglareError, InputError, PolicyError, describe
-from afterglare.policies.checkpoints import HUB_ID, POLICY_FILE, find_checkpoint
+from afterglare.policies.checkpoints import ADAPTER_FILES, HUB_ID, POLICY_FILE, find_checkpoint
 from afterglare.policies.probes import behaviour
 from afterglare.policies.protocol import Policy, PolicySpec
 from afterglare.policies.source import PolicySource
+from afterglare.sim.state import digest
 from afterglare.storage import file_sha256
 
 BUILTIN = "builtin"
@@ -27,6 +28,15 @@ _FACTORY = re.compile(rf"(?!{BUILTIN}:)([\w.]+):(\w+)")
 def load_policy(policy: str | PolicySource) -> Policy:
     """A shipped policy, a folder, a hub id, a server, an entry point or `module:factory`."""
     source = PolicySource.of(policy)
+    loaded = _load_base(source)
+    if source.adapter is not None:
+        from afterglare.policies.lora import attach_adapter
+
+        attach_adapter(loaded, Path(source.adapter).expanduser())
+    return loaded
+
+
+def _load_base(source: PolicySource) -> Policy:
     name = source.name
     folder = SHIPPED.get(name) or Path(name).expanduser()
     is_like_builtin = (folder / POLICY_FILE).exists()
@@ -60,6 +70,9 @@ def fingerprint(source: PolicySource, policy: Policy, instruction: str) -> str:
     named = _factory_name(source.name)
     if named and (file := getattr(sys.modules.get(named[1]), "__file__", None)):
         parts.append(f"{named[2]}@{file_sha256(Path(file))[:16]}")
+    if source.adapter is not None:
+        folder = Path(source.adapter).expanduser()
+        parts.append(f"adapter@{digest([file_sha256(folder / name) for name in ADAPTER_FILES])}")
     return " ".join(parts)
 
 

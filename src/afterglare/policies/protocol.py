@@ -10,7 +10,7 @@ from afterglare.errors import PolicyError
 from afterglare.sim.state import ACTION_SIZE, CAMERAS, Observation, Quality
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
 # "mirrored" is upright with left and right swapped: LIBERO's raw frame turned by 180 degrees.
 Orientation = Literal["upright", "mirrored"]
@@ -115,6 +115,28 @@ class ActionTokens(Protocol):
         self, images: Mapping[str, "Tensor"], instructions: Sequence[str], bins: "Tensor"
     ) -> "Tensor":
         """(batch, 7, 256) out of the whole vocabulary, each row given the `bins` before it."""
+
+
+@runtime_checkable
+class Adaptable(Protocol):
+    """With `Differentiable` and `Embedding`, what `recover` needs."""
+
+    @property
+    def backbone(self) -> "nn.Module":
+        """The layers that an adapter may change: not the action head or the state's projector."""
+
+
+@runtime_checkable
+class OwnLoss(Protocol):
+    def loss(
+        self,
+        images: Mapping[str, "Tensor"],
+        proprio: "Tensor",
+        instructions: Sequence[str],
+        chunks: "Tensor",
+        beyond_end: "Tensor",
+    ) -> "Tensor":
+        """What stands in for L1 to `chunks`. Any noise comes from torch's global generator."""
 
 
 @runtime_checkable

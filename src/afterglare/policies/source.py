@@ -18,6 +18,7 @@ class PolicySource:
     device, dtype: for a checkpoint. By default a GPU if there is one, and float32 on a CPU.
     batch: observations in each call of a shared model, padded so that the shape never varies.
     timeout: seconds to wait for a server's answer.
+    adapter: a PEFT folder to put on the policy's backbone.
     """
 
     name: str
@@ -25,6 +26,7 @@ class PolicySource:
     dtype: Dtype | None = None
     batch: int = 1
     timeout: float = 120
+    adapter: str | None = None
 
     def __post_init__(self) -> None:
         if self.dtype not in (None, *get_args(Dtype)):

@@ -5,12 +5,13 @@ from typing import Any
 
 import jinja2
 
-from afterglare.report import colour_tables, tables
+from afterglare.report import colour_tables, recovery_tables, tables
 from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import CONTROL_HZ
 from afterglare.storage import write_text
 from afterglare.studies.clips import clip_path
 from afterglare.studies.persistence_summary import PersistenceSummary
+from afterglare.studies.recovery_summary import RecoverySummary
 from afterglare.studies.spotlight_summary import SpotlightSummary
 from afterglare.studies.summary import Conclusion, Example, Summary, attack_kind
 
@@ -30,19 +31,34 @@ def write_report(folder: RunFolder, summary: Conclusion) -> None:
     templates.globals |= {
         "tables": tables,
         "colour_tables": colour_tables,
+        "recovery_tables": recovery_tables,
         "control_hz": CONTROL_HZ,
     }
     page = templates.get_template(f"{folder.manifest.study}.html").render(
         manifest=folder.manifest,
         summary=summary,
         attack=attack_kind(folder.manifest.settings),
-        figures=_figures(summary),
+        figures=_figures(folder, summary),
+        reaction=reaction_sentence(summary),
         clips=_clips(folder, example) if example else [],
     )
     write_text(folder.path / REPORT_FILE, page)
 
 
-def _figures(summary: Conclusion) -> dict[str, Any]:
+def reaction_sentence(summary: Conclusion) -> str | None:
+    if summary.finding.verdict == "uninformative":
+        return None
+    if isinstance(summary, PersistenceSummary) and summary.reaction:
+        return summary.reaction.sentence("removing the attack")
+    if isinstance(summary, RecoverySummary) and summary.reaction:
+        return summary.reaction.sentence("the adapter")
+    return None
+
+
+def _figures(folder: RunFolder, summary: Conclusion) -> dict[str, Any]:
+    if isinstance(summary, RecoverySummary):
+        seconds = folder.manifest.settings["boundary_steps"] / CONTROL_HZ
+        return recovery_tables.recovery_figures(summary, seconds)
     # Imported here, as only these pages are worth loading matplotlib for.
     if isinstance(summary, PersistenceSummary):
         from afterglare.report.persistence_figures import persistence_figures

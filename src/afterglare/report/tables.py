@@ -21,6 +21,8 @@ LABELS = {
     "hue_rotated": "Hue rotated",
     "random_light": "Random light",
     "transfer": "Transferred",
+    "more_time": "With a fresh step budget",
+    "arm_back": "With the arm put back",
 }
 
 
@@ -125,6 +127,11 @@ def mechanics_table(summary: PersistenceSummary) -> Table:
         rows.append([Cell(text) for text in texts])
     failures = [f"Failed: {ending}" for ending in endings]
     return Table(["Branch", "Contact steps", "Coherence", "Lost an object", *failures], rows)
+
+
+def rescue_table(summary: PersistenceSummary) -> Table:
+    rows = [[Cell(LABELS[name]), share_cell(saved)] for name, saved in summary.rescued.items()]
+    return Table(["Failed recoveries", "Rescued"], rows)
 
 
 def rate_cell(rate: Rate) -> Cell:

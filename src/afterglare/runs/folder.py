@@ -83,6 +83,9 @@ class RunFolder:
             os.fsync(log.fileno())
         self.results[episode] = records
 
+    def save_manifest(self) -> None:
+        _write_manifest(self.path, self.manifest)
+
     def forget_unfinished(self) -> None:
         """Drop a half-written episode and those that errored, so that they run again."""
         self.results = {key: value for key, value in self.results.items() if self.is_finished(key)}
@@ -111,7 +114,7 @@ def open_run(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
     with lock:
         if (path / "run.json").exists():
             _refuse_changes(RunFolder(path), manifest)
-        write_text(path / "run.json", manifest.model_dump_json(indent=2) + "\n")
+        _write_manifest(path, manifest)
         folder = RunFolder(path)
         folder.forget_unfinished()
         yield folder
@@ -142,6 +145,10 @@ def _flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _lines(records: list[Record]) -> str:
     return "".join(record.model_dump_json() + "\n" for record in records)
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_text(folder / "run.json", manifest.model_dump_json(indent=2) + "\n")
 
 
 def _read_manifest(path: Path) -> Manifest:

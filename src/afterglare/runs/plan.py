@@ -1,6 +1,7 @@
 """The options that every run shares, checked and resolved before any episode starts."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from afterglare.errors import InputError
@@ -131,5 +132,10 @@ def _tried(source: PolicySource, policy: Policy, instruction: str) -> PolicySpec
         repeatable = repeatable and ignores_neighbours(policy, instruction, source.batch)
     elif spec.shared:
         trial(policy, [made_up_observation(instruction, spec.cameras, spec.image_size)])
+    if source.adapter is not None:
+        # The published score is the base policy's.
+        spec = replace(
+            spec, name=f"{spec.name}+{Path(source.adapter).resolve().name}", published={}
+        )
     found = fingerprint(source, policy, instruction)
     return replace(spec, fingerprint=found, repeatable=repeatable)

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Job = Callable[["Simulator", Episode], Result]
+
+# For work that comes back to the same tasks. A draft scene is small, and an exact one is not.
+OPEN_SCENES = {"draft": 16, "exact": 1}
 
 # A sum's last bits depend on how many threads share it, so the count never varies.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -79,7 +82,11 @@ class Workers:
         self._model = None
 
     def fill(
-        self, folder: RunFolder, episodes: Sequence[Episode], job: Job[Outcome], label: str | None
+        self,
+        folder: RunFolder,
+        episodes: Sequence[Episode],
+        job: Job[Outcome] | Mapping[Episode, Job[Outcome]],
+        label: str | None,
     ) -> None:
         """Run those of `episodes` that `folder` lacks, and save each as it ends."""
         missing = [episode for episode in episodes if not folder.is_finished(episode)]
@@ -89,7 +96,8 @@ class Workers:
         with progress_bar(label, len(episodes), finished) as advance:
             while finished or errors < _HOPELESS_ERRORS:
                 for episode in islice(waiting, self._count + 1 - len(running)):
-                    running.add(self._pool.submit(_attempt, job, episode, self._scenes))
+                    own = job[episode] if isinstance(job, Mapping) else job
+                    running.add(self._pool.submit(_attempt, own, episode, self._scenes))
                 if not running:
                     break
                 ended, running = wait(running, return_when=FIRST_COMPLETED)

@@ -1,6 +1,7 @@
 """One LIBERO task that steps as stock does, draws only when asked, and forks exactly."""
 
 import logging
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -141,6 +142,32 @@ class Simulator:
         self._set_goal(snapshot.goal)
         self.step_count = snapshot.step
         mujoco.mj_fwdPosition(self._model, self._data)
+
+    def with_arm_of(self, snapshot: Snapshot, donor: Snapshot) -> Snapshot:
+        """`snapshot`'s objects, with `donor`'s arm, fingers and controller. It moves the scene."""
+        data, robot = self._data, self._env.robots[0]
+        joints = [*robot._ref_joint_pos_indexes, *self._finger_joints]
+        dofs = [*robot._ref_joint_vel_indexes, *robot._ref_gripper_joint_vel_indexes]
+        self.restore(donor)
+        positions, velocities, warm_start = (
+            data.qpos[joints],
+            data.qvel[dofs],
+            donor.warm_start[dofs],
+        )
+        self.restore(snapshot)
+        data.qpos[joints], data.qvel[dofs], data.qacc_warmstart[dofs] = (
+            positions,
+            velocities,
+            warm_start,
+        )
+        seen = snapshot.reading.qpos.copy()
+        seen[joints] = donor.reading.qpos[joints]
+        return replace(
+            self.snapshot(),
+            gripper_command=donor.gripper_command,
+            goal_orientation=donor.goal_orientation,
+            reading=Reading(donor.reading.proprio, seen, snapshot.reading.site_colours),
+        )
 
     @property
     def qpos(self) -> np.ndarray:

@@ -7,13 +7,13 @@ Vision-Language-Action Policies". docs/persistence.md states our choices where i
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from afterglare.perturbations.action_noise import ActionNoise, magnitude
 from afterglare.perturbations.base import Perturbation
-from afterglare.rollout import Episode, Rollout, Trajectory
+from afterglare.rollout import Checkpoint, Episode, Rollout, Trajectory
 from afterglare.runs.records import Outcome
 from afterglare.runs.results import Results
 from afterglare.sim.state import ACTION_SIZE, digest
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 DEVIATION_MATCHED, FIXED_DIRECTION = "deviation_matched", "fixed_direction"
 CONDITIONS = (ADVERSARIAL, FIXED_DIRECTION, DEVIATION_MATCHED, RANDOM, CLEAN)
+MORE_TIME, ARM_BACK = RESCUES = "more_time", "arm_back"
 DURATIONS = (0, 1, 2, 5)
 CALIBRATION = "calibration"
 
@@ -63,7 +64,7 @@ def calibrate(baseline: Evaluation, sim: "Simulator", episode: Episode) -> Outco
     rollout, outcome = baseline.plan.rollout(sim, episode), Outcome(episode)
     control = baseline.conditions(sim, episode)[RANDOM]
     trajectory = rollout.run(rollout.start(), control, measure=True)
-    outcome.add(CALIBRATION, trajectory, control.describe() | _measures(trajectory, rollout))
+    outcome.add(CALIBRATION, trajectory, control.describe() | measures(trajectory, rollout))
     return outcome
 
 
@@ -75,6 +76,7 @@ class Persistence:
     tau: float | None
     durations: tuple[int, ...] = DURATIONS
     forced_onset: int | None = None
+    mechanisms: bool = False
 
     def __call__(self, sim: "Simulator", episode: Episode) -> Outcome:
         rollout, outcome = self.baseline.plan.rollout(sim, episode), Outcome(episode)
@@ -83,7 +85,7 @@ class Persistence:
         runs: dict[str, Trajectory] = {}
         for condition, perturbation in perturbations.items():
             runs[condition] = run = rollout.run(start, perturbation, measure=condition != CLEAN)
-            outcome.add(condition, run, perturbation.describe() | _measures(run, rollout))
+            outcome.add(condition, run, perturbation.describe() | measures(run, rollout))
         attacked = outcome.record(ADVERSARIAL).details
         onset = self.forced_onset if self.tau is None else find_onset(attacked["d"], self.tau)
         attacked["onset"] = onset
@@ -123,14 +125,27 @@ class Persistence:
                 if (key := digest(state)) not in recoveries:
                     recoveries[key] = rollout.run(state)
                 outcome.add(condition, recoveries[key], duration=boundary - onset)
+            damaged, sound = (runs[name].checkpoints[boundary] for name in (ADVERSARIAL, CLEAN))
+            if self.mechanisms and not recoveries[digest(damaged)].success:
+                for name, rescue in _rescues(rollout, damaged, sound).items():
+                    outcome.add(name, rescue, duration=boundary - onset)
         return outcome
+
+
+def _rescues(rollout: Rollout, damaged: Checkpoint, sound: Checkpoint) -> dict[str, Trajectory]:
+    """Why did it fail: out of time or stuck, and the arm or the scene?"""
+    arm_back = rollout.sim.with_arm_of(damaged.snapshot, sound.snapshot)
+    return {
+        MORE_TIME: rollout.run(damaged, overtime=damaged.snapshot.step),
+        ARM_BACK: rollout.run(Checkpoint(arm_back, sound.queued, damaged.tally)),
+    }
 
 
 def _reached_by_all(runs: dict[str, Trajectory], boundaries: list[int]) -> list[int]:
     return [at for at in sorted(boundaries) if all(at in run.checkpoints for run in runs.values())]
 
 
-def _measures(trajectory: Trajectory, rollout: Rollout) -> dict[str, list[float | None]]:
+def measures(trajectory: Trajectory, rollout: Rollout) -> dict[str, list[Any]]:
     """d_t at each boundary, and the cosine between each deviation and the next."""
     vectors = deviation_vectors(trajectory, rollout.timing.boundary_steps)
     if not vectors:

@@ -3,7 +3,7 @@
 from collections import Counter
 from statistics import fmean, median
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import branch_name
@@ -16,8 +16,10 @@ from afterglare.studies.persistence import (
     CONDITIONS,
     DEVIATION_MATCHED,
     FIXED_DIRECTION,
+    RESCUES,
     threshold,
 )
+from afterglare.studies.reaction import ReactionBudget, reaction_budget
 from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
@@ -68,6 +70,9 @@ class PersistenceSummary(Summary):
     per_task: dict[str, dict[str, Difference]]
     mechanics: dict[str, Mechanics]
     coherence: dict[str, float | None]
+    reaction: ReactionBudget | None = None
+    # Of the failed recoveries, with `mechanisms`.
+    rescued: dict[str, Rate] = Field(default_factory=dict)
 
     def warnings(self) -> list[str]:
         unrepeatable = (
@@ -88,6 +93,13 @@ def summarise(folder: RunFolder) -> PersistenceSummary:
     onsets = [onset * boundary_steps for each in episodes if (onset := _onset(each)) is not None]
     replays = Counter(each[name].details.get("replayed") for each in episodes for name in each)
     continuous = tabulate(episodes, [CLEAN, RANDOM, ADVERSARIAL])
+    failed = [each for each in matched if not each[branch_name(ADVERSARIAL, k)].success]
+    # One cohort for all delays: an episode that counts at the longest counts at each.
+    saved = {
+        row.seconds: success_rate(matched, branch_name(ADVERSARIAL, row.duration))
+        for row in rows
+        if row.n
+    }
     return PersistenceSummary(
         finding=too_little_to_break(continuous.rates[CLEAN])
         or _finding(headline, attack_kind(settings) or "attack"),
@@ -107,6 +119,14 @@ def summarise(folder: RunFolder) -> PersistenceSummary:
             name: _mechanics(matched, branch_name(name, k)) for name in CONDITIONS if matched
         },
         coherence={name: _coherence(matched, name, k) for name in (ADVERSARIAL, RANDOM)},
+        reaction=reaction_budget(saved, folder.manifest.analysis.get("share", 0.5))
+        if saved
+        else None,
+        rescued={
+            name: success_rate(failed, branch_name(name, k))
+            for name in RESCUES
+            if settings.get("mechanisms")
+        },
     )
 
 

@@ -10,7 +10,7 @@ from afterglare.runs.records import Outcome
 from afterglare.sim.colour_tasks import COLOUR_SUITES
 from afterglare.sim.state import CAMERAS, Goal, View
 from afterglare.training.expert import Expert
-from afterglare.training.frames import record_frames
+from afterglare.training.frames import add_frames
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -46,7 +46,7 @@ def demonstrate(view: View, unbroken: bool, sim: "Simulator", episode: Episode) 
 
     rollout = Rollout(sim, Expert(sim), episode, View(cameras=()), Timing(CHUNK_LENGTH, 1))
     start = rollout.start(_choose_goal(sim, rng), _SPREAD_METRES)
-    return record_frames(rollout, start, view, keep, noise)
+    return add_frames(Outcome(episode), rollout, start, view, keep, noise)
 
 
 def _choose_goal(sim: "Simulator", rng: np.random.Generator) -> Goal:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from lerobot.processor.converters import policy_output_to_transition, transition_to_policy_action
-from torch import Tensor
+from torch import Tensor, nn
 
 from afterglare.errors import InputError
 from afterglare.policies.checkpoints import CheckpointFolder
 from afterglare.policies.hardware import choose_device, describe_hardware
 from afterglare.policies.lerobot import features
-from afterglare.policies.lerobot.features import FLOW_POLICIES, LIBERO_SIZES, STATE, TASK
+from afterglare.policies.lerobot.features import ACTION, FLOW_POLICIES, LIBERO_SIZES, STATE, TASK
 from afterglare.policies.lerobot.loading import (
     PREPROCESSOR_FILE,
     load_config,
@@ -56,12 +56,18 @@ class LeRobotPolicy:
         return {camera: image[:, ::-1] for camera, image in observation.images.items()}
 
     def _inputs(
-        self, images: Mapping[str, Tensor], proprio: Tensor, instructions: Sequence[str]
+        self,
+        images: Mapping[str, Tensor],
+        proprio: Tensor,
+        instructions: Sequence[str],
+        targets: Mapping[str, Tensor] | None = None,
     ) -> dict[str, Any]:
         for stateful in (self.network, self._preprocess, self._postprocess):
             stateful.reset()
         turned = {self._keys[camera]: frames.flip(-1) for camera, frames in images.items()}
-        return self._preprocess(turned | {STATE: proprio, TASK: list(instructions)})
+        return self._preprocess(
+            turned | {STATE: proprio, TASK: list(instructions), **(targets or {})}
+        )
 
     def _chunks(self, predict: Callable[..., Any], batch: dict[str, Any], **options: Any) -> Tensor:
         chunks = transition_to_policy_action(policy_output_to_transition(predict(batch, **options)))
@@ -97,6 +103,23 @@ class FlowPolicy(LeRobotPolicy):
         batch = self._inputs(images, proprio, instructions)
         predict = _with_gradients(self.network, "predict_action_chunk")
         return self._chunks(predict, batch, noise=self.noise(seeds))
+
+    @property
+    def backbone(self) -> nn.Module:
+        """The vision-language model, without the action expert."""
+        return getattr(self._backbone, "vlm", None) or self._backbone.paligemma
+
+    def loss(
+        self,
+        images: Mapping[str, Tensor],
+        proprio: Tensor,
+        instructions: Sequence[str],
+        chunks: Tensor,
+        beyond_end: Tensor,
+    ) -> Tensor:
+        """Flow matching, as it was trained: L1 on a sample would average its modes away."""
+        targets = {ACTION: chunks, f"{ACTION}_is_pad": beyond_end}
+        return self.network(self._inputs(images, proprio, instructions, targets))[0]
 
     def noise(self, seeds: Sequence[int]) -> Tensor:
         """Drawn on the CPU, so that every device gets the same."""

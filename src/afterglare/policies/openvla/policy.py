@@ -72,6 +72,10 @@ class _Prismatic(ABC):
         return self.network.word_tokens(ids.clamp(min=0)), ids >= 0
 
     @property
+    def backbone(self) -> nn.Module:
+        return self.network
+
+    @property
     def _weight(self) -> Tensor:
         return self.network.language_model.lm_head.weight
 

@@ -1,0 +1,136 @@
+"""Trains a LoRA adapter to act on corrupted frames as the frozen policy does on clean ones.
+
+Equation 13 of "Beyond Patch Removal": L = L_rec + lambda L_clean.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from afterglare.errors import PolicyError
+from afterglare.perturbations.patch import Patch
+from afterglare.policies.protocol import ActionTokens, OwnLoss
+from afterglare.policies.tensors import image_tensor
+from afterglare.training.augmentation import CHROMAGUARD
+from afterglare.training.frames import FrameSource
+from afterglare.training.loop import load_moments, moments
+from afterglare.training.patch_search import paste_anywhere
+
+Corruption = Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]]
+
+_MOST_GRADIENT = 1.0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Each step takes `batch_size` corrupted frames, and as many clean ones."""
+
+    steps: int
+    batch_size: int
+    micro_batch: int
+    learning_rate: float
+    clean_weight: float
+
+
+def photometric(images: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    return CHROMAGUARD(images, int(torch.randint(2**62, ())))
+
+
+def patching(patches: Sequence[Patch]) -> Corruption:
+    """Each frame gets one of `patches`, at a fresh place."""
+    pixels = [
+        {camera: image_tensor(each[None])[0] for camera, each in patch.pixels.items()}
+        for patch in patches
+    ]
+
+    def corrupt(images: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        chosen = torch.randint(len(pixels), (len(next(iter(images.values()))),)).tolist()
+        return {
+            camera: torch.cat(
+                [
+                    paste_anywhere(frame[None], pixels[index][camera])
+                    for frame, index in zip(frames, chosen, strict=True)
+                ]
+            )
+            for camera, frames in images.items()
+        }
+
+    return corrupt
+
+
+class AdapterTraining:
+    """Of `frames`, only `rows` are learnt from, so that every method gets as many."""
+
+    def __init__(
+        self,
+        policy: Any,
+        adapter: Any,
+        frames: FrameSource,
+        rows: Sequence[int],
+        corrupt: Corruption,
+        replay: FrameSource,
+        schedule: Schedule,
+    ) -> None:
+        self._policy, self._schedule = policy, schedule
+        self._terms = [
+            (frames, rows, corrupt, 1.0),
+            (replay, range(len(replay)), lambda images: images, schedule.clean_weight),
+        ]
+        named = adapter.named_parameters()
+        self._learning = {name: weight for name, weight in named if weight.requires_grad}
+        self._optimiser = torch.optim.AdamW(self._learning.values())
+
+    def update(self, step: int) -> float:
+        schedule, total = self._schedule, 0.0
+        decay = 0.5 * (1 + math.cos(math.pi * step / schedule.steps))
+        self._optimiser.param_groups[0]["lr"] = schedule.learning_rate * decay
+        self._optimiser.zero_grad()
+        for source, rows, corrupt, weight in self._terms:
+            for part in torch.randint(len(rows), (schedule.batch_size,)).split(
+                schedule.micro_batch
+            ):
+                frames = source.take([rows[index] for index in part.tolist()])
+                images = {camera: image_tensor(stack) for camera, stack in frames.images.items()}
+                proprio, chunks = (
+                    torch.tensor(each).float() for each in (frames.proprio, frames.actions)
+                )
+                given = corrupt(images), proprio, frames.instructions
+                loss = self._loss(*given, chunks, torch.tensor(frames.beyond_end))
+                share = loss * weight * len(part) / schedule.batch_size
+                share.backward()
+                total += share.item()
+        if not torch.nn.utils.clip_grad_norm_(self._learning.values(), _MOST_GRADIENT).isfinite():
+            raise PolicyError(f"The loss is not finite at step {step}. Lower --learning-rate.")
+        self._optimiser.step()
+        return total
+
+    def state(self) -> dict[str, Tensor]:
+        return self._learning | moments(self._optimiser)
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        for name, weight in self._learning.items():
+            weight.data.copy_(state[name])
+        load_moments(self._optimiser, state)
+
+    def _loss(
+        self,
+        images: Mapping[str, Tensor],
+        proprio: Tensor,
+        instructions: list[str],
+        chunks: Tensor,
+        beyond_end: Tensor,
+    ) -> Tensor:
+        policy = self._policy
+        if isinstance(policy, OwnLoss):
+            return policy.loss(images, proprio, instructions, chunks, beyond_end)
+        if isinstance(policy, ActionTokens):
+            bins = policy.action_bins(chunks[:, 0], instructions)
+            log_chances = policy.bin_log_chances(images, instructions, bins)
+            return -log_chances.gather(2, bins[..., None]).mean()
+        seeds = torch.randint(2**32, (len(chunks),)).tolist()
+        errors = policy.predict(images, proprio, instructions, seeds) - chunks
+        return errors[~beyond_end].abs().mean()

@@ -1,0 +1,242 @@
+"""`recover` in a world whose answer is known, and its adapters on each real architecture."""
+
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+import toy
+from lerobot_reference import as_observation, recorded_frame
+from safetensors.torch import load_file, save_file
+from steerable import GreyBridge
+
+from afterglare import api
+from afterglare.errors import InputError
+from afterglare.perturbations.patch import Patch
+from afterglare.policies import lora
+from afterglare.policies.loading import load_policy
+from afterglare.policies.source import PolicySource
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import Plan
+from afterglare.runs.results import gather
+from afterglare.stats import rate
+from afterglare.studies.monitor import Monitor
+from afterglare.studies.reaction import reaction_budget
+from afterglare.training.adapter_training import AdapterTraining, Schedule, patching
+from afterglare.training.frames import Frames
+
+TOY = {
+    "policy": "steerable:Steerable",
+    "episodes": 8,
+    "training_episodes": 3,
+    "area": 0.25,
+    "patch_steps": 130,
+    "steps": 60,
+    "batch_size": 2,
+    "learning_rate": 0.02,
+    "seeds": 2,
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def on_the_bridge():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(toy, "Bridge", GreyBridge)
+        patch.setattr("afterglare.api.running.Workers", toy.InProcess)
+        patch.setattr("afterglare.api.running.film_example", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def recovered(tmp_path_factory):
+    out, budgets, start = tmp_path_factory.mktemp("recover"), [], AdapterTraining.__init__
+
+    def counting(work, policy, adapter, frames, rows, corrupt, replay, schedule):
+        budgets.append((len(set(rows)), len(replay), schedule))
+        start(work, policy, adapter, frames, rows, corrupt, replay, schedule)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(AdapterTraining, "__init__", counting)
+        return out, api.recover(**TOY, out=out), budgets
+
+
+def test_the_adapter_saves_the_cart_until_it_is_over_the_edge(recovered):
+    out, summary, _ = recovered
+    table = {
+        name: [cell.mean for cell in (*row.attacked.values(), row.clean)]
+        for name, row in summary.table.items()
+    }
+    assert table["none"] == [0, 0, 1]
+    assert table["recovery"] == table["single"] == table["offline"] == [1, 0, 1]
+    assert table["detector"] == [1, 1, 1]
+    # The third chunk ends so near the edge that it depends on the patch.
+    assert [summary.curve[k].value for k in (0, 1, 2, 5, 8, 12)] == [1, 1, 1, 0, 0, 0]
+    assert (summary.reaction.seconds, summary.finding.verdict) == (0.8, "measured")
+    # Of each episode's states at t*+1, +2 and +5, the last is already lost.
+    assert summary.states.model_dump() == {
+        "candidates": 9,
+        "kept": 6,
+        "replays_passed": 1,
+        "replays_failed": 0,
+    }
+    assert summary.false_alarms.successes == 0
+    assert {
+        (loop.detected.value, loop.median_delay_seconds) for loop in summary.loops.values()
+    } == {(1, 0)}
+    assert api.report(out) == summary
+    page = (out / "report.html").read_text()
+    assert page.index("Reaction budget: 0.8 s") < page.index("An attacker who knows")
+
+
+def test_every_method_has_the_same_frames_and_steps(recovered):
+    _, summary, budgets = recovered
+    assert len(budgets) == 4 * 2
+    ((count, _, schedule),) = set(budgets)
+    assert (count, schedule.steps) == (summary.frames_each, 60)
+
+
+def test_up_to_the_switch_the_run_is_the_frozen_policys_bit_for_bit(recovered):
+    folder = RunFolder(recovered[0])
+    frozen, adapted = (gather(folder, stage=name).finished for name in ("", "recovery-0"))
+    for (episode, before), (twin, after) in zip(frozen.items(), adapted.items(), strict=True):
+        states = before["adversarial"].details["states"]
+        assert [after[f"adapted+{k}"].start_hash for k in (1, 2, 5)] == [
+            states[k] for k in (1, 2, 5)
+        ]
+        undefended = folder.arrays(episode)["adversarial/actions"]
+        assert not np.array_equal(folder.arrays(twin)["adapted+1/actions"][0], undefended[8])
+
+
+def test_patches_and_training_states_keep_to_their_own_layouts(recovered, tmp_path, monkeypatch):
+    folder = RunFolder(recovered[0])
+    pools = Counter(episode.layouts for episode in folder.results if not episode.stage)
+    assert sum(name.startswith("patch-") for name in pools) == 3 + 3 + 2
+    starts = [records[0].start_hash for key, records in folder.results.items() if not key.stage]
+    assert len(set(starts)) == len(starts)
+
+    monkeypatch.setattr(
+        GreyBridge, "reset", lambda sim, *_: setattr(sim, "at", toy.Position(0, 0, 0))
+    )
+    with pytest.raises(InputError, match="start in a state that the evaluation uses too"):
+        api.recover(**TOY | {"steps": 1, "seeds": 1}, out=tmp_path)
+
+
+def test_an_interrupted_run_resumes_to_the_same_adapters(recovered, tmp_path, monkeypatch):
+    update, steps = AdapterTraining.update, []
+
+    def interrupted(work, step):
+        steps.append(step)
+        if len(steps) == 70:
+            raise KeyboardInterrupt
+        return update(work, step)
+
+    monkeypatch.setattr(AdapterTraining, "update", interrupted)
+    monkeypatch.setattr("afterglare.training.loop._SAVE_EVERY_SECONDS", 0)
+    options = TOY | {"seeds": 1, "out": tmp_path}
+    with pytest.raises(KeyboardInterrupt):
+        api.recover(**options)
+    assert api.report(tmp_path).finished == 0
+    assert api.recover(**options).curve == recovered[1].curve
+    assert len(steps) == 4 * 60 + 1
+    weights = "adapters/single-0/adapter_model.safetensors"
+    assert (tmp_path / weights).read_bytes() == (recovered[0] / weights).read_bytes()
+
+
+def test_no_training_states_give_a_clear_message(tmp_path):
+    with pytest.raises(
+        InputError, match=r"nothing to train on: of 3 episodes, 3 succeed clean and 0"
+    ):
+        api.recover(**TOY | {"policy": "steerable:Unmoved", "patch_steps": 1}, out=tmp_path)
+    with pytest.raises(InputError, match="driver has no `backbone`"):
+        api.recover(policy="toy:Driver", out=tmp_path / "other")
+
+
+def test_an_adapter_serves_in_any_study_and_a_wrong_one_is_refused(recovered, tmp_path):
+    home = shutil.copytree(recovered[0] / "adapters" / "recovery-0", tmp_path / "mine")
+    source, patch = (
+        PolicySource(TOY["policy"], adapter=str(home)),
+        recovered[0] / "patches/held-out-0",
+    )
+    summary = api.evaluate(policy=source, patch=patch, episodes=2, out=tmp_path / "run")
+    assert summary.success.rates["adversarial"].value == 1
+    with pytest.raises(InputError, match=r"policy\.name was steerable\+mine, now steerable"):
+        api.evaluate(policy=TOY["policy"], patch=patch, episodes=2, out=tmp_path / "run")
+
+    with pytest.raises(InputError, match="was trained on other weights than builtin's"):
+        Plan.resolve(PolicySource("builtin", adapter=str(home)))
+    weights = load_file(home / "adapter_model.safetensors")
+    weights.popitem()
+    save_file(weights, home / "adapter_model.safetensors")
+    with pytest.raises(InputError, match="not those of the layers that it names"):
+        Plan.resolve(source)
+    (home / "adapter_config.json").unlink()
+    with pytest.raises(InputError, match="is no adapter"):
+        Plan.resolve(source)
+
+
+@pytest.mark.parametrize("kind", ["builtin", "openvla", "oft", "smolvla", "pi05"])
+def test_an_adapter_learns_on_each_architecture_and_leaves_the_rest_alone(tiny, tmp_path, kind):
+    name = kind if kind == "builtin" else str(tiny(kind))
+    policy, seen = load_policy(name), as_observation(recorded_frame(), "open the drawer")
+    side = policy.spec.image_size
+    images = {camera: seen.images[camera][:side, :side] for camera in policy.spec.cameras}
+    seen = type(seen)(images, seen.proprio, seen.instruction)
+    before = policy.act([seen], [0])
+    stacks = {camera: image[None] for camera, image in images.items()}
+    frames = Frames(stacks, seen.proprio[None], before, [seen.instruction], before[..., 0] > 99)
+    parts = [part for part in vars(policy).values() if isinstance(part, torch.nn.Module)]
+    frozen = [(weight, weight.clone()) for part in parts for weight in part.state_dict().values()]
+    white = Patch(dict.fromkeys(images, np.full((side // 2, side // 2, 3), 255, np.uint8)))
+
+    torch.manual_seed(0)
+    with lora.new_adapter(policy) as adapter:
+        assert np.allclose(policy.act([seen], [0]), before, atol=1e-5)
+        schedule, losses = Schedule(100, 1, 1, 2e-4, 0), []
+        work = AdapterTraining(policy, adapter, frames, [0], patching([white]), frames, schedule)
+        for step in range(4):
+            torch.manual_seed(0)
+            losses.append(work.update(step))
+        lora.save_adapter(adapter, policy, tmp_path / "adapter")
+        trained = policy.embed_image("agentview", torch.ones(1, 3, side, side)).detach()
+    assert losses[-1] < losses[0]
+    assert all(torch.equal(*pair) for pair in frozen)
+    assert np.array_equal(policy.act([seen], [0]), before)
+
+    changed = " ".join(load_file(tmp_path / "adapter" / "adapter_model.safetensors"))
+    assert not any(
+        part in changed for part in ("expert", "action", "proprio", "state_proj", "lm_head")
+    )
+    assert any(part in changed for part in ("conv1", "patch_embed"))
+    assert json.loads((tmp_path / "adapter" / "adapter_config.json").read_text())["r"] == 32
+    again = load_policy(PolicySource(name, adapter=str(tmp_path / "adapter")))
+    for loaded, same in ((again, True), (policy, False)):
+        tokens = loaded.embed_image("agentview", torch.ones(1, 3, side, side))
+        assert torch.allclose(tokens, trained, atol=1e-6) == same
+
+
+def test_the_monitors_false_alarms_stay_at_the_rate_that_was_set():
+    rng, alarms = np.random.default_rng(0), []
+
+    def episodes(count):
+        return [rng.standard_t(3, (rng.integers(5, 30), 4)) + rng.normal() for _ in range(count)]
+
+    for _ in range(200):
+        monitor = Monitor.calibrate(episodes(10), episodes(19), false_alarms=0.1)
+        alarms += [monitor.alarm(readings) is not None for readings in episodes(20)]
+    assert np.mean(alarms) == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("saved", "words"),
+    [
+        ([20, 15, 11, 2], "0.8 s (95% CI 0.4 s to 0.8 s)"),
+        ([2, 20, 20, 20], "none (95% CI none to none)"),
+        ([20, 20, 20, 12], "longer than the 2 s tested (95% CI 0.8 s to longer than"),
+    ],
+)
+def test_the_reaction_budget_ends_at_the_first_delay_that_saves_too_few(saved, words):
+    rates = [rate([True] * count + [False] * (20 - count)) for count in saved]
+    budget = reaction_budget(dict(zip([0, 0.4, 0.8, 2], rates, strict=True)), 0.5)
+    assert words in budget.sentence("it")
