@@ -83,7 +83,7 @@ def judge_by_the_attack(monkeypatch):
     monkeypatch.setattr(Rollout, "run", judged)
     monkeypatch.setattr("afterglare.studies.recovery.find_onset", lambda *_: 0)
     for count in ("_FOR_A_PATCH", "_FOR_THE_THRESHOLD", "_FOR_THE_RANGE"):
-        monkeypatch.setattr(f"afterglare.api.recovery.{count}", 1)
+        monkeypatch.setattr(f"afterglare.studies.recovery_stages.{count}", 1)
 
 
 @pytest.mark.usefixtures("brief_episodes")

@@ -17,7 +17,7 @@ from afterglare.policies.protocol import ActionTokens, OwnLoss
 from afterglare.policies.tensors import image_tensor
 from afterglare.training.augmentation import CHROMAGUARD
 from afterglare.training.frames import FrameSource
-from afterglare.training.loop import load_moments, moments
+from afterglare.training.loop import Learner
 from afterglare.training.patch_search import paste_anywhere
 
 Corruption = Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]]
@@ -62,7 +62,7 @@ def patching(patches: Sequence[Patch]) -> Corruption:
     return corrupt
 
 
-class AdapterTraining:
+class AdapterTraining(Learner):
     """Of `frames`, only `rows` are learnt from, so that every method gets as many."""
 
     def __init__(
@@ -107,14 +107,6 @@ class AdapterTraining:
             raise PolicyError(f"The loss is not finite at step {step}. Lower --learning-rate.")
         self._optimiser.step()
         return total
-
-    def state(self) -> dict[str, Tensor]:
-        return self._learning | moments(self._optimiser)
-
-    def load_state(self, state: dict[str, Tensor]) -> None:
-        for name, weight in self._learning.items():
-            weight.data.copy_(state[name])
-        load_moments(self._optimiser, state)
 
     def _loss(
         self,

@@ -22,12 +22,12 @@ from afterglare.sim.state import CAMERAS
 from afterglare.storage import replacing_folder
 from afterglare.training.augmentation import ColourJitter
 from afterglare.training.frames import Frames, FrameSource
-from afterglare.training.loop import load_moments, moments
+from afterglare.training.loop import Learner
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 
 
-class FineTuning:
+class FineTuning(Learner):
     """The checkpoint's config says which parts learn, and at what rate."""
 
     def __init__(
@@ -87,14 +87,6 @@ class FineTuning:
                 TASK: frames.instructions,
             }
         )
-
-    def state(self) -> dict[str, Tensor]:
-        return self._learning | moments(self._optimiser)
-
-    def load_state(self, state: dict[str, Tensor]) -> None:
-        for name, weight in self._learning.items():
-            weight.data.copy_(state[name])
-        load_moments(self._optimiser, state)
 
     def save(self, folder: Path) -> None:
         """An ordinary LeRobot checkpoint."""

@@ -63,6 +63,21 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
     return log
 
 
+class Learner:
+    """An optimisation whose whole state is some weights and their optimiser's."""
+
+    _learning: dict[str, torch.Tensor]
+    _optimiser: torch.optim.Optimizer
+
+    def state(self) -> dict[str, torch.Tensor]:
+        return self._learning | moments(self._optimiser)
+
+    def load_state(self, state: dict[str, torch.Tensor]) -> None:
+        for name, weight in self._learning.items():
+            weight.data.copy_(state[name])
+        load_moments(self._optimiser, state)
+
+
 def moments(optimiser: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
     return {
         f"adam/{index}/{name}": value

@@ -15,7 +15,7 @@ from afterglare.errors import PolicyError
 from afterglare.policies.tensors import image_array, image_tensor
 from afterglare.seeds import derive_seed, stream
 from afterglare.training.frames import Frames, FrameSource
-from afterglare.training.loop import load_moments, moments
+from afterglare.training.loop import Learner
 from afterglare.training.patch_objectives import Batch, Objective
 
 _GREY_LEVELS_A_STEP = 2
@@ -118,18 +118,20 @@ class SignedSearch(_Search):
         self._levels = {camera: state[camera] for camera in self._levels}
 
 
-class AdamSearch(_Search):
+class AdamSearch(_Search, Learner):
     """The optimiser of the action-token attacks: Adam on a cosine schedule, and warped pastes."""
 
     def __init__(
         self, objective: Objective, frames: FrameSource, budget: Budget, seed: int
     ) -> None:
         super().__init__(objective, frames, budget, seed)
-        self._patches = {name: (each / 255).requires_grad_() for name, each in self._levels.items()}
-        self._optimiser = torch.optim.Adam(self._patches.values(), eps=1e-6, maximize=True)
+        self._learning = {
+            name: (each / 255).requires_grad_() for name, each in self._levels.items()
+        }
+        self._optimiser = torch.optim.Adam(self._learning.values(), eps=1e-6, maximize=True)
 
     def pixels(self) -> dict[str, np.ndarray]:
-        return {camera: image_array(patch[None])[0] for camera, patch in self._patches.items()}
+        return {camera: image_array(patch[None])[0] for camera, patch in self._learning.items()}
 
     def update(self, step: int) -> float:
         progress = step / self._budget.steps
@@ -139,21 +141,13 @@ class AdamSearch(_Search):
         batch_seed = derive_seed("frames", self._seed, step // _UPDATES_A_BATCH)
         frames = self._draw_frames(torch.Generator().manual_seed(batch_seed))
         self._optimiser.zero_grad()
-        _, figure = self._differentiate(frames, self._patches, paste_warped, step)
+        _, figure = self._differentiate(frames, self._learning, paste_warped, step)
         if most := self._objective.most_gradient:
-            torch.nn.utils.clip_grad_norm_(self._patches.values(), most, norm_type=1)
+            torch.nn.utils.clip_grad_norm_(self._learning.values(), most, norm_type=1)
         self._optimiser.step()
-        for patch in self._patches.values():
+        for patch in self._learning.values():
             patch.data.clamp_(0, 1)
         return figure
-
-    def state(self) -> dict[str, Tensor]:
-        return self._patches | moments(self._optimiser)
-
-    def load_state(self, state: dict[str, Tensor]) -> None:
-        for camera, patch in self._patches.items():
-            patch.data.copy_(state[camera])
-        load_moments(self._optimiser, state)
 
 
 def paste_anywhere(images: Tensor, patch: Tensor) -> Tensor:
