@@ -90,6 +90,8 @@ def main(arguments: list[str]) -> None:
         sys.exit("run.py: the lock file is for Python 3.11 to 3.13. Run this with one of those.")
     install_system_packages()
     install_packages()
+    # uv leaves compiling to the first import. Without that, each worker starts seconds later.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     tools = ENVIRONMENT / "bin"
     if arguments[:1] != ["test"]:
         os.execv(tools / "afterglare", ["afterglare", *arguments])

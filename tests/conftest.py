@@ -1,6 +1,8 @@
 import contextlib
 import functools
 import os
+import secrets
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,11 @@ from afterglare.sim.tasks import find_task
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Two test processes whose threads spin for each other's cores are many times slower.
+os.environ["OMP_NUM_THREADS"] = "1"
+# The tests' Ray cluster answers only them.
+os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
 
 TESTS = Path(__file__).parent
 # For `tiny`: the shape of lerobot/smolvla_base, which has never met LIBERO.
@@ -57,6 +64,15 @@ def cli(afterglare_command, tmp_path):
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def with_own_mounts():
+    """The start of a command line whose last word is a script that may mount file systems."""
+    start = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
+    if not shutil.which("unshare") or subprocess.run([*start, "true"]).returncode:
+        pytest.skip("this machine allows no mount namespaces")
+    return start
 
 
 @pytest.fixture(scope="session")
