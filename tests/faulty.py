@@ -1,6 +1,9 @@
 """Policies that break the contract, for `--policy faulty:Name`."""
 
 import os
+import signal
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,4 +45,36 @@ class FailsOnce(Idle):
         if not Path("failed").exists():
             Path("failed").touch()
             raise MemoryError("the GPU is full")
+        return super().act(observations, seeds)
+
+
+class Drifts:
+    """Each episode is its own, and costs little."""
+
+    spec = PolicySpec("drifts", cameras=(), tasks="colour_invariant:0", fingerprint="none")
+
+    def act(self, observations, seeds):
+        return np.array([np.random.default_rng(seed).normal(0, 0.2, (8, 7)) for seed in seeds])
+
+
+class SharedDrifts(Drifts):
+    spec = replace(Drifts.spec, shared=True)
+
+
+class Accidents(Drifts):
+    """Its worker is killed, frozen and stuck, once each, in its second episode."""
+
+    calls = 0
+
+    def act(self, observations, seeds):
+        self.calls += 1
+        accidents = {
+            "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+            "frozen": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+            "stuck": lambda: time.sleep(3600),
+        }
+        for name, accident in accidents.items():
+            if self.calls == 30 and not Path(name).exists():
+                Path(name).touch()
+                accident()
         return super().act(observations, seeds)

@@ -1,11 +1,15 @@
 """Progress bars and notices, on standard error."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from afterglare.clock import duration
 
 _LOG_EVERY_SECONDS = 30
 
@@ -22,15 +26,18 @@ def progress_bar(label: str | None, total: int, done: int = 0) -> Iterator[Calla
         yield lambda: None
         return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    logged = time.monotonic()
-    with Progress(*columns, console=console, disable=done >= total) as bar:
+    began = logged = time.monotonic()
+    # By default rich estimates from the last 30 s, in which no long episode ends.
+    options: dict[str, Any] = {"disable": done >= total, "speed_estimate_period": math.inf}
+    with Progress(*columns, console=console, **options) as bar:
         task = bar.add_task(label, total=total, completed=done)
 
         def advance() -> None:
             nonlocal logged
             bar.advance(task)
             if not console.is_terminal and time.monotonic() - logged > _LOG_EVERY_SECONDS:
-                logged = time.monotonic()
-                console.print(f"{label}: {bar.tasks[0].completed:.0f} of {total}")
+                logged, count = time.monotonic(), int(bar.tasks[0].completed)
+                left = (logged - began) * (total - count) / (count - done)
+                console.print(f"{label}: {count} of {total}, about {duration(left)} left")
 
         yield advance

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from afterglare import clock
 from afterglare.perturbations.base import UNPERTURBED, Perturbation
 from afterglare.policies.protocol import Policy, PolicySpec, query
 from afterglare.seeds import derive_seed, stream
@@ -223,7 +224,8 @@ class Rollout:
     def _plan(self, perturbation: Perturbation) -> np.ndarray:
         observation = perturbation.observe(self.sim, self.view)
         seed = self.episode.policy_seed(self.sim.step_count)
-        return query(self.policy, observation, seed)[: self.timing.replan_steps]
+        with clock.spent(clock.POLICY):
+            return query(self.policy, observation, seed)[: self.timing.replan_steps]
 
     def _count(self, tally: Tally) -> Tally:
         truth, decoy = self.sim.truth, self.sim.task.decoy

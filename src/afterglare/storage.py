@@ -49,6 +49,13 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     scratch.replace(path)
 
 
+def remove_scratch_files(folder: Path) -> None:
+    """Those that a killed process left. The caller holds the lock on `folder`."""
+    for scratch in folder.glob(".partial-*"):
+        if scratch.is_file():
+            scratch.unlink()
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)

@@ -10,8 +10,10 @@ from afterglare.api.studies import colour, evaluate, persist
 from afterglare.api.tours import ablate, demo
 from afterglare.api.training import train
 from afterglare.policies.source import PolicySource
+from afterglare.runs.workers import Cluster
 
 __all__ = [
+    "Cluster",
     "PolicySource",
     "ablate",
     "collect",

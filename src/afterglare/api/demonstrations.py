@@ -10,7 +10,7 @@ from afterglare.policies.protocol import LARGEST_IMAGE
 from afterglare.runs.folder import new_manifest, open_run
 from afterglare.runs.plan import plan_episodes, require_between
 from afterglare.runs.results import gather
-from afterglare.runs.workers import Workers
+from afterglare.runs.workers import Where, Workers
 from afterglare.sim.state import Quality, View
 from afterglare.sim.tasks import select_tasks
 from afterglare.training.demonstrations import (
@@ -40,7 +40,7 @@ def collect(
     lerobot: bool = False,
     image_size: int | None = None,
     quality: Quality | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/collect",
 ) -> Collection:
     """Record the scripted expert on sampled layouts, `episodes` times a task.

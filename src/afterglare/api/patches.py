@@ -13,6 +13,7 @@ from afterglare.perturbations.patch_files import save_patch
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
+from afterglare.runs.workers import Where
 from afterglare.sim.state import Quality
 from afterglare.training.datasets.opening import data_fingerprint, open_data
 from afterglare.training.datasets.views import ThroughView
@@ -45,7 +46,7 @@ def optimise_patch(
     target: float = 0.0,
     seed: int = 0,
     quality: Quality | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/patch",
 ) -> Patch:
     """One square patch a camera, covering `area` of the image. `out` then serves as `patch=`.

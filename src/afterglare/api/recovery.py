@@ -10,7 +10,7 @@ from afterglare.perturbations.spotlight import Lit, load_spotlight
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
-from afterglare.runs.workers import OPEN_SCENES
+from afterglare.runs.workers import OPEN_SCENES, Where
 from afterglare.sim.state import Quality
 from afterglare.studies import recovery
 from afterglare.studies.evaluate import Evaluation
@@ -44,7 +44,7 @@ def recover(
     seed: int = 0,
     quality: Quality | None = None,
     replan_steps: int | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/recover",
 ) -> RecoverySummary:
     """Table III, a monitor in place of its oracle, and an attacker who knows the adapter.

@@ -14,7 +14,7 @@ from afterglare.report.page import write_report
 from afterglare.runs.folder import RunFolder, new_manifest, open_run
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import collect_results, gather
-from afterglare.runs.workers import Workers
+from afterglare.runs.workers import Where, Workers
 from afterglare.studies.clips import film_example
 from afterglare.studies.evaluate import Evaluation
 from afterglare.studies.setup_check import add_setup, compare_with_published, setup_episodes
@@ -29,7 +29,7 @@ def start_run(
     study: str,
     episodes: int,
     settings: dict[str, Any],
-    workers: int | None,
+    workers: Where,
     out: Path | str,
     *,
     sources: Mapping[str, str] | None = None,

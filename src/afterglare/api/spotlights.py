@@ -19,7 +19,7 @@ from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import collect_results
-from afterglare.runs.workers import OPEN_SCENES
+from afterglare.runs.workers import OPEN_SCENES, Where
 from afterglare.sim.state import Quality
 from afterglare.storage import write_text
 from afterglare.studies.evaluate import Evaluation
@@ -49,7 +49,7 @@ def spotlight(
     quality: Quality | None = None,
     auto_exposure: bool | None = None,
     replan_steps: int | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/spotlight",
 ) -> SpotlightSummary:
     """FLARE. `out` then serves as `spotlight=`. Every count of episodes is for each task.

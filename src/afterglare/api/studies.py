@@ -11,6 +11,7 @@ from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import BOUNDARY_STEPS, Plan, require_between
 from afterglare.runs.results import gather
+from afterglare.runs.workers import Where
 from afterglare.sim.state import Quality
 from afterglare.sim.tasks import STEP_LIMITS
 from afterglare.studies import colour as colour_study
@@ -44,7 +45,7 @@ def evaluate(
     quality: Quality | None = None,
     auto_exposure: bool | None = None,
     replan_steps: int | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/eval",
 ) -> EvaluationSummary:
     """Success on the first `episodes` initial states of each task.
@@ -86,7 +87,7 @@ def persist(
     auto_exposure: bool | None = None,
     boundary_steps: int = BOUNDARY_STEPS,
     replan_steps: int | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/persist",
 ) -> PersistenceSummary:
     """Remove the attack `durations` boundaries after its onset; compare recovery with controls.
@@ -150,7 +151,7 @@ def colour(
     quality: Quality | None = None,
     auto_exposure: bool | None = None,
     replan_steps: int | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/colour",
 ) -> ColourSummary:
     """Paired RGB, grayscale and hue-rotated runs, and whether the policy uses colour.

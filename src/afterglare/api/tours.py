@@ -13,6 +13,7 @@ from afterglare.report.page import write_report
 from afterglare.rollout import BENCHMARK
 from afterglare.runs.folder import RunFolder, new_manifest, open_run
 from afterglare.runs.plan import plan_episodes
+from afterglare.runs.workers import Where
 from afterglare.sim.state import Quality
 from afterglare.sim.tasks import select_tasks
 from afterglare.studies.comparison import ComparisonSummary, compare
@@ -23,7 +24,7 @@ _COLOUR_TASKS = "colour_dependent"
 _BENIGN_AND_LIT = (CLEAN, ADVERSARIAL)
 
 
-def demo(*, workers: int | None = None, out: Path | str = "runs/demo") -> DemoSummary:
+def demo(*, workers: Where = None, out: Path | str = "runs/demo") -> DemoSummary:
     """Small studies of the shipped policies: a patch, a spotlight, and two defences' colour."""
     with open_run(Path(out), new_manifest("demo", 0, {}, None)) as folder:
         root = folder.path
@@ -72,7 +73,7 @@ def ablate(
     episodes: int = 40,
     seed: int = 0,
     quality: Quality | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/ablate",
 ) -> ComparisonSummary:
     """Train ChromaGuard and its five ablations on `data`, and test each under `spotlight`."""

@@ -14,6 +14,7 @@ from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.folder import Manifest, new_manifest, open_run
 from afterglare.runs.plan import Plan, require_between
+from afterglare.runs.workers import Where
 from afterglare.sim.state import Quality, digest
 from afterglare.training.datasets.opening import (
     data_fingerprint,
@@ -44,7 +45,7 @@ def train(
     episodes: int = 10,
     seed: int = 0,
     quality: Quality | None = None,
-    workers: int | None = None,
+    workers: Where = None,
     out: Path | str = "runs/train",
 ) -> Path:
     """Returns the new policy's folder, for `policy=`.
@@ -122,7 +123,7 @@ def _own_frames(
     episodes: int,
     settings: dict[str, Any],
     chunk_length: int,
-    workers: int | None,
+    workers: Where,
     out: Path | str,
 ) -> tuple[Manifest, FrameSource]:
     planned = plan.episodes(episodes, _TRAINING_LAYOUTS)

@@ -2,7 +2,9 @@
 
 import io
 import sys
+import time
 
+from afterglare import clock
 from afterglare.cli.app import app
 from afterglare.errors import AfterglareError
 
@@ -10,8 +12,13 @@ from afterglare.errors import AfterglareError
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal may lack ± or a user's own letters.
+    began = time.monotonic()
     try:
-        app(prog_name="afterglare")
+        try:
+            app(prog_name="afterglare")
+        finally:
+            if clock.seconds:
+                print(clock.in_words(time.monotonic() - began), file=sys.stderr)
     except AfterglareError as error:
         sys.exit(f"afterglare: {error}")
     except OSError as error:

@@ -40,6 +40,7 @@ def recover(
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/recover"),
 ) -> None:
     """Train a recovery adapter and its baselines, and measure how late it may be switched on."""
@@ -66,7 +67,7 @@ def recover(
         seed=seed,
         quality=quality,
         replan_steps=replan_steps,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     print_summary(summary, out)

@@ -2,11 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from afterglare.errors import InputError
+
+if TYPE_CHECKING:
+    from afterglare.runs.workers import Where
 
 Policy = Annotated[
     str,
@@ -45,6 +48,9 @@ Seed = Annotated[int, Option(help="Seeds all that is drawn at random.")]
 Workers = Annotated[
     int | None, Option(help="Worker processes.", show_default="one a core, up to 8")
 ]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster: auto, or its HOST:PORT.")
+]
 Out = Annotated[Path, Option(help="The run folder. The same command again resumes it.")]
 Steps = Annotated[int, Option(help="Gradient steps.")]
 Quality = Annotated[
@@ -74,6 +80,12 @@ AUGMENT_HELP = (
     "none, naive, chromaguard, or an ablation: "
     "fix-value, fix-sharpness, fix-contrast, fix-saturation, narrow."
 )
+
+
+def where(workers: int | None, ray: str | None) -> "Where":
+    from afterglare.runs.workers import Cluster
+
+    return workers if ray is None else Cluster(ray, workers)
 
 
 def whole_numbers(option: str, text: str) -> list[int]:

@@ -13,12 +13,14 @@ commands = typer.Typer()
 
 
 @commands.command()
-def demo(workers: options.Workers = None, out: options.Out = Path("runs/demo")) -> None:
+def demo(
+    workers: options.Workers = None, ray: options.Ray = None, out: options.Out = Path("runs/demo")
+) -> None:
     """Run small studies of the built-in policies: a patch, a spotlight, and colour."""
     from afterglare import api
     from afterglare.cli.printing import print_summary
 
-    print_summary(api.demo(workers=workers, out=out), out)
+    print_summary(api.demo(workers=options.where(workers, ray), out=out), out)
 
 
 @commands.command("eval")
@@ -42,6 +44,7 @@ def evaluate(
     timeout: options.Timeout = 120,
     adapter: options.Adapter = None,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/eval"),
 ) -> None:
     """Measure success: clean, or under an attack beside its clean twin and a random one."""
@@ -60,7 +63,7 @@ def evaluate(
         quality=quality,
         auto_exposure=auto_exposure,
         replan_steps=replan_steps,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     print_summary(summary, out)
@@ -94,6 +97,7 @@ def persist(
     timeout: options.Timeout = 120,
     adapter: options.Adapter = None,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/persist"),
 ) -> None:
     """Measure whether the damage of a patch or a spotlight outlasts it."""
@@ -116,7 +120,7 @@ def persist(
         auto_exposure=auto_exposure,
         boundary_steps=boundary_steps,
         replan_steps=replan_steps,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     print_summary(summary, out)
@@ -152,6 +156,7 @@ def spotlight(
     timeout: options.Timeout = 120,
     adapter: options.Adapter = None,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/spotlight"),
 ) -> None:
     """Search for the spotlight that harms the policy most, and test it."""
@@ -173,7 +178,7 @@ def spotlight(
         quality=quality,
         auto_exposure=auto_exposure,
         replan_steps=replan_steps,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     print_summary(summary, out)
@@ -197,6 +202,7 @@ def colour(
     timeout: options.Timeout = 120,
     adapter: options.Adapter = None,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/colour"),
 ) -> None:
     """Tell whether the policy uses colour, from RGB, grayscale and hue-rotated runs."""
@@ -214,7 +220,7 @@ def colour(
         quality=quality,
         auto_exposure=auto_exposure,
         replan_steps=replan_steps,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     print_summary(summary, out)

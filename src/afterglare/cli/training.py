@@ -39,6 +39,7 @@ def patch(
     inference_batch: options.InferenceBatch = 1,
     adapter: options.Adapter = None,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/patch"),
 ) -> None:
     """Optimise a universal patch for each of the policy's cameras."""
@@ -58,7 +59,7 @@ def patch(
         episodes=episodes,
         seed=seed,
         quality=quality,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     objective = made.provenance["objective"]
@@ -80,6 +81,7 @@ def collect(
     ] = None,
     quality: options.Quality = None,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/collect"),
 ) -> None:
     """Record a scripted expert's demonstrations."""
@@ -94,7 +96,7 @@ def collect(
         lerobot=lerobot,
         image_size=image_size,
         quality=quality,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     print(f"The expert succeeded in {made.successes} of {made.episodes} episodes.")
@@ -122,6 +124,7 @@ def train(
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/train"),
 ) -> None:
     """Fit a policy like the built-in one, or fine-tune a checkpoint."""
@@ -138,7 +141,7 @@ def train(
         episodes=episodes,
         seed=seed,
         quality=quality,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     print(f"Use the policy with --policy {folder}")
@@ -160,6 +163,7 @@ def ablate(
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     out: options.Out = Path("runs/ablate"),
 ) -> None:
     """Train ChromaGuard and its five ablations, and compare them under a spotlight."""
@@ -177,7 +181,7 @@ def ablate(
         steps=steps,
         episodes=episodes,
         seed=seed,
-        workers=workers,
+        workers=options.where(workers, ray),
         out=out,
     )
     print_summary(summary, out)

@@ -22,6 +22,7 @@ _MODEL_FILES = ("*.json", "*.safetensors", "*.pt")
 _EXTRAS = {
     "lerobot": ("lerobot", "transformers", "datasets", "num2words"),
     "openvla": ("simplejpeg", "timm", "transformers"),
+    "ray": ("ray",),
 }
 
 

@@ -36,18 +36,23 @@ def load_policy(policy: str | PolicySource) -> Policy:
     return loaded
 
 
+def is_checkpoint(name: str) -> bool:
+    """Whether `name` is for LeRobot or OpenVLA to open."""
+    folder = SHIPPED.get(name) or Path(name).expanduser()
+    return not (folder / POLICY_FILE).exists() and (folder.is_dir() or bool(HUB_ID.fullmatch(name)))
+
+
 def _load_base(source: PolicySource) -> Policy:
     name = source.name
-    folder = SHIPPED.get(name) or Path(name).expanduser()
-    is_like_builtin = (folder / POLICY_FILE).exists()
-    if not is_like_builtin and (folder.is_dir() or HUB_ID.fullmatch(name)):
+    if is_checkpoint(name):
         return _from_checkpoint(source)
     if source.device or source.dtype:
         raise InputError(
             f"--device and --dtype are for LeRobot and OpenVLA checkpoints, and {source.label} is "
             "neither. Leave them out."
         )
-    if is_like_builtin:
+    folder = SHIPPED.get(name) or Path(name).expanduser()
+    if (folder / POLICY_FILE).exists():
         from afterglare.policies.builtin import BuiltinPolicy
 
         return BuiltinPolicy.load(folder, name=name if name in SHIPPED else folder.name)
@@ -55,7 +60,7 @@ def _load_base(source: PolicySource) -> Policy:
         from afterglare.policies.servers.detection import connect
 
         return connect(source)
-    if named := _factory_name(name):
+    if named := factory_name(name):
         return _from_factory(named[1], named[2])
     names = [*SHIPPED, *sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)]
     raise InputError(
@@ -67,7 +72,7 @@ def _load_base(source: PolicySource) -> Policy:
 def fingerprint(source: PolicySource, policy: Policy, instruction: str) -> str:
     """Changes when the policy does, so that a run is never resumed with another one."""
     parts = [policy.spec.fingerprint or behaviour(policy, instruction)]
-    named = _factory_name(source.name)
+    named = factory_name(source.name)
     if named and (file := getattr(sys.modules.get(named[1]), "__file__", None)):
         parts.append(f"{named[2]}@{file_sha256(Path(file))[:16]}")
     if source.adapter is not None:
@@ -91,23 +96,23 @@ def _from_checkpoint(source: PolicySource) -> Policy:
     return load_lerobot(checkpoint, source)
 
 
-def _factory_name(name: str) -> re.Match[str] | None:
+def factory_name(name: str) -> re.Match[str] | None:
     registered = importlib.metadata.entry_points(group=ENTRY_POINTS, name=name)
     return _FACTORY.fullmatch(next((entry.value for entry in registered), name))
 
 
-def _from_factory(module_name: str, factory_name: str) -> Policy:
-    source = f"{module_name}:{factory_name}"
+def _from_factory(module_name: str, factory: str) -> Policy:
+    source = f"{module_name}:{factory}"
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        policy = getattr(importlib.import_module(module_name), factory_name)()
+        policy = getattr(importlib.import_module(module_name), factory)()
     except AfterglareError:
         raise
     except Exception as error:
         raise PolicyError(
             f"Could not make the policy {source} ({describe(error)}). Check that "
-            f"`from {module_name} import {factory_name}; {factory_name}()` works in this folder."
+            f"`from {module_name} import {factory}; {factory}()` works in this folder."
         ) from error
     if not (isinstance(policy, Policy) and isinstance(policy.spec, PolicySpec)):
         raise PolicyError(

@@ -15,11 +15,11 @@ from pydantic import BaseModel
 from afterglare.errors import InputError
 from afterglare.rollout import Episode
 from afterglare.runs.records import Record
-from afterglare.storage import check_format, write_bytes, write_text
+from afterglare.storage import check_format, remove_scratch_files, write_bytes, write_text
 
 RUN_FORMAT = 1
 
-_RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
+RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
 _LOCK = ".lock"
 
 
@@ -45,7 +45,7 @@ def new_manifest(
     study: str, episodes: int, settings: dict[str, Any], renderer: str | None, **sources: str
 ) -> Manifest:
     version = importlib.metadata.version
-    environment = {library: version(library) for library in _RESULT_LIBRARIES}
+    environment = {library: version(library) for library in RESULT_LIBRARIES}
     return Manifest(
         afterglare=version("afterglare"),
         study=study,
@@ -117,6 +117,8 @@ def open_run(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
         _write_manifest(path, manifest)
         folder = RunFolder(path)
         folder.forget_unfinished()
+        for home in (path, path / "trajectories", path / "clips"):
+            remove_scratch_files(home)
         yield folder
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from afterglare import clock
 from afterglare.errors import PolicyError, describe
 from afterglare.policies.protocol import Policy, PolicySpec, query_batch
 from afterglare.sim.state import Observation
@@ -92,6 +93,10 @@ class DriversPolicy:
         chunks = []
         for request in zip(observations, seeds, strict=True):
             _driver.send(request)
+            is_answered = False
+            while not is_answered:
+                with clock.spent(clock.POLICY):  # Waiting one's turn is no hang.
+                    is_answered = _driver.poll(_POLL_SECONDS)
             chunks.append(_driver.recv())
             if isinstance(chunks[-1], str):
                 raise PolicyError(chunks[-1])

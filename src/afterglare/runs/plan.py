@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
+from afterglare import clock
 from afterglare.errors import InputError
 from afterglare.policies.loading import fingerprint, load_policy, worker_policy
 from afterglare.policies.probes import ignores_neighbours, made_up_observation, trial
@@ -99,7 +100,10 @@ class Plan:
     def policy(self) -> Policy:
         if self.loaded is not None:
             return self.loaded
-        return DriversPolicy(self.spec) if self.spec.shared else worker_policy(self.source)
+        if self.spec.shared:
+            return DriversPolicy(self.spec)
+        with clock.spent(clock.LOADING):
+            return worker_policy(self.source)
 
     def rollout(self, sim: "Simulator", episode: Episode) -> Rollout:
         return Rollout(sim, self.policy, episode, self.view, self.timing)

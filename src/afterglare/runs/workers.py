@@ -1,27 +1,27 @@
-"""Worker processes that each keep a simulator open and run episodes on it."""
+"""Runs episodes on worker processes, here or on a Ray cluster, and saves each as it ends."""
 
-import os
-import signal
-import sys
-import threading
-import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from itertools import islice
-from typing import TYPE_CHECKING, Self, TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 import loky
 
-from afterglare.errors import InputError, SetupError, describe
-from afterglare.progress import progress_bar
+from afterglare.errors import AfterglareError
+from afterglare.policies.checkpoints import require_extra
+from afterglare.progress import console, progress_bar
 from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
-from afterglare.runs.inference import SharedModel, join_driver
-from afterglare.runs.plan import Plan
+from afterglare.runs.inference import SharedModel
+from afterglare.runs.plan import Plan, require_between
+from afterglare.runs.process import WorkerLost, WorkerProcess, patience, unpack
 from afterglare.runs.records import Outcome, Record, error_record
+from afterglare.runs.schedule import Schedule
 from afterglare.sim.assets import ensure_assets
-from afterglare.sim.gl import load_triton_first, select_renderer
-from afterglare.sim.tasks import find_task
+from afterglare.sim.gl import gpu_for, select_renderer
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -32,54 +32,62 @@ Job = Callable[["Simulator", Episode], Result]
 # For work that comes back to the same tasks. A draft scene is small, and an exact one is not.
 OPEN_SCENES = {"draft": 16, "exact": 1}
 
-# A sum's last bits depend on how many threads share it, so the count never varies.
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _MOST_DEFAULT_WORKERS = 8
+_MOST_WORKERS = 4096
 # When this many episodes error before any finishes, the rest would too.
 _HOPELESS_ERRORS = 3
 
-# In a worker, by task, with the one used last at the end.
-_simulators: dict[str, "Simulator"] = {}
+
+@dataclass(frozen=True)
+class Cluster:
+    """What `workers=` takes for a running Ray cluster. By default, a worker on each of its CPUs."""
+
+    address: str
+    workers: int | None = None
+
+
+Where = int | Cluster | None
+
+
+class NodeLost(WorkerLost):
+    """The worker is gone for good, and its episode is not to blame."""
+
+
+class Worker(Protocol):
+    def run(self, job: Job, episode: Episode) -> bytes: ...
 
 
 class Workers:
     """Episodes always run in workers, even with one, so that a result never depends on where."""
 
-    def __init__(self, count: int | None = None, scenes: int = 1, plan: Plan | None = None) -> None:
-        """Each keeps up to `scenes` tasks open, for work that comes back to them.
-
-        If `plan`'s policy is shared, this process answers their queries.
-        """
+    def __init__(self, where: Where = None, scenes: int = 1, plan: Plan | None = None) -> None:
+        """Each keeps up to `scenes` tasks open. A shared policy of `plan` answers their queries."""
+        count = where.workers if isinstance(where, Cluster) else where
+        require_between("--workers", 1 if count is None else count, 1, _MOST_WORKERS)
         self._scenes = scenes
-        if count is not None and count < 1:
-            raise InputError(f"--workers must be 1 or more, not {count}.")
-        self._count = count or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS)
-        self.renderer = select_renderer()
-        ensure_assets()
-        self._model = (
-            SharedModel(plan.policy, plan.source.batch) if plan and plan.spec.shared else None
-        )
-        driver = os.getpid(), self._model and self._model.address
-        self._pool = loky.ProcessPoolExecutor(
-            self._count, initializer=_start_worker, initargs=driver, env=_ONE_THREAD
-        )
+        workers: Sequence[Worker]
+        with ExitStack() as stack:
+            if isinstance(where, Cluster):
+                require_extra("ray", "--ray")
+                from afterglare.runs.cluster.driver import join
+
+                self.renderer, workers = stack.enter_context(join(where, scenes, plan))
+            else:
+                self.renderer, workers = select_renderer(), self._start(stack, count, plan)
+            self._resources = stack.pop_all()
+        self._threads = ThreadPoolExecutor(len(workers))
+        # Each worker's open tasks, with the one used last at the end.
+        self._opened: dict[Worker, list[str]] = {worker: [] for worker in workers}
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
-        if isinstance(error, loky.BrokenProcessPool):
-            raise SetupError(
-                "A worker process died, perhaps for lack of memory. Finished episodes are saved: "
-                "run the same command again, with fewer --workers if it recurs."
-            ) from error
 
     def close(self) -> None:
-        self._pool.shutdown(kill_workers=True)
-        if self._model:
-            self._model.close()
-        self._model = None
+        self._resources.close()
+        self._threads.shutdown()
 
     def fill(
         self,
@@ -88,58 +96,80 @@ class Workers:
         job: Job[Outcome] | Mapping[Episode, Job[Outcome]],
         label: str | None,
     ) -> None:
-        """Run those of `episodes` that `folder` lacks, and save each as it ends."""
+        """Run those of `episodes` that `folder` lacks. One whose worker is lost runs again."""
         missing = [episode for episode in episodes if not folder.is_finished(episode)]
-        waiting, errors = iter(missing), 0
-        finished = len(episodes) - len(missing)
-        running: set[Future] = set()
+        schedule, finished, errors = Schedule(missing), len(episodes) - len(missing), 0
+        losses: Counter[Episode] = Counter()
+        running: dict[Future, tuple[Worker, Episode]] = {}
         with progress_bar(label, len(episodes), finished) as advance:
-            while finished or errors < _HOPELESS_ERRORS:
-                for episode in islice(waiting, self._count + 1 - len(running)):
-                    own = job[episode] if isinstance(job, Mapping) else job
-                    running.add(self._pool.submit(_attempt, own, episode, self._scenes))
-                if not running:
-                    break
-                ended, running = wait(running, return_when=FIRST_COMPLETED)
-                for future in ended:
-                    records, arrays = future.result()
+            while running or schedule:
+                busy = {worker for worker, _ in running.values()}
+                for worker in self._opened:
+                    if schedule and worker not in busy:
+                        episode = self._assign(worker, schedule)
+                        own = partial(_packed, job[episode] if isinstance(job, Mapping) else job)
+                        running[self._threads.submit(worker.run, own, episode)] = worker, episode
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    worker, episode = running.pop(future)
+                    try:
+                        records, arrays = unpack(future.result())
+                    except AfterglareError as error:
+                        losses[episode] += not isinstance(error, NodeLost)
+                        if self._forget(worker, error) and losses[episode] < 2:
+                            schedule.add(episode)
+                            continue
+                        records, arrays = [error_record(episode, str(error))], None
                     folder.save(records, arrays)
                     errors += arrays is None
                     finished += arrays is not None
                     advance()
+                if not finished and errors >= _HOPELESS_ERRORS:
+                    break
+        wait(running)  # A worker must be idle before its next job.
 
     def call(self, job: Job[Result], episode: Episode) -> Result:
-        return self._pool.submit(_run, job, episode, self._scenes).result()
+        worker = max(self._opened, key=lambda each: episode.task in self._opened[each])
+        self._assign(worker, Schedule([episode]))
+        try:
+            return unpack(worker.run(job, episode))
+        except NodeLost as error:
+            self._forget(worker, error)
+            return self.call(job, episode)
+
+    def _start(self, stack: ExitStack, count: int | None, plan: Plan | None) -> list[WorkerProcess]:
+        ensure_assets()
+        model = None
+        if plan and plan.spec.shared:
+            shared = SharedModel(plan.policy, plan.source.batch)
+            model = stack.enter_context(closing(shared)).address
+        return [
+            stack.enter_context(
+                closing(WorkerProcess(self._scenes, model, gpu_for(at), patience()))
+            )
+            for at in range(count or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS))
+        ]
+
+    def _assign(self, worker: Worker, schedule: Schedule) -> Episode:
+        own = self._opened[worker]
+        episode = schedule.take(own, {task for each in self._opened.values() for task in each})
+        own[:] = [*(task for task in own if task != episode.task), episode.task][-self._scenes :]
+        return episode
+
+    def _forget(self, worker: Worker, error: AfterglareError) -> bool:
+        """Whether `error` lost the worker, and its open tasks with it."""
+        if not isinstance(error, WorkerLost):
+            return False
+        self._opened[worker].clear()
+        if isinstance(error, NodeLost):
+            del self._opened[worker]
+            if not self._opened:
+                raise NodeLost(
+                    f"{error} No worker is left. Finished episodes are saved: run the same command "
+                    "again once the cluster is back."
+                )
+        console.print(f"Going on without a worker's unfinished episode. {error}")
+        return True
 
 
-def _start_worker(driver: int, model_address: str | None) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
-    sys.stdout = sys.stderr
-
-    def follow_driver() -> None:
-        while os.getppid() == driver:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=follow_driver, daemon=True).start()
-    if model_address:
-        join_driver(model_address)
-    else:
-        load_triton_first()  # OSMesa comes in with MuJoCo itself, before any camera.
-
-
-def _run(job: Job[Result], episode: Episode, scenes: int) -> Result:
-    from afterglare.sim.simulator import Simulator
-
-    simulator = _simulators.pop(episode.task, None)
-    if len(_simulators) >= scenes:
-        _simulators.pop(next(iter(_simulators))).close()
-    _simulators[episode.task] = simulator = simulator or Simulator(find_task(episode.task))
-    return job(simulator, episode)
-
-
-def _attempt(job: Job[Outcome], episode: Episode, scenes: int) -> tuple[list[Record], bytes | None]:
-    try:
-        return _run(job, episode, scenes).pack()
-    except Exception as error:
-        return [error_record(episode, describe(error))], None
+def _packed(job: Job[Outcome], sim: "Simulator", episode: Episode) -> tuple[list[Record], bytes]:
+    return job(sim, episode).pack()

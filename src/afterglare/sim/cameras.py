@@ -9,9 +9,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from afterglare.sim.gl import load_triton_first
+from afterglare import clock
+from afterglare.sim.compiled import compiled
+from afterglare.sim.culling import Culling
+from afterglare.sim.gl import prepare_context
 from afterglare.sim.light import Spotlight, auto_exposed
-from afterglare.sim.scene_xml import picture_xml
+from afterglare.sim.scene_xml import picture_xml, split_textures
 from afterglare.sim.state import Quality, Reading, View
 
 _MUJOCO_NAMES = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
@@ -22,7 +25,7 @@ _WIDEST_CUTOFF = 90
 @functools.cache
 def _gl_context() -> Any:
     """One for the whole process, so that two scenes cannot draw into each other's."""
-    load_triton_first()
+    prepare_context()
     context = importlib.import_module(f"mujoco.{os.environ['MUJOCO_GL']}").GLContext(64, 64)
     # Before the display closes: a later destructor would print a traceback.
     atexit.register(context.free)
@@ -30,11 +33,18 @@ def _gl_context() -> Any:
 
 
 class Cameras:
+    @clock.spent(clock.SCENES)
     def __init__(
         self, full_xml: str, quality: Quality, fixture_bodies: list[int], workspace: np.ndarray
     ) -> None:
-        self._model = mujoco.MjModel.from_xml_string(picture_xml(full_xml, quality))
+        bare_xml, texture_xmls = split_textures(picture_xml(full_xml, quality))
+        scene, *textures = compiled([bare_xml, *texture_xmls.values()])
+        self._model = mujoco.MjModel.from_binary_path(str(scene))
         self._data = mujoco.MjData(self._model)
+        self._culling, self._groups = (
+            Culling(self._model, self._data),
+            self._model.geom_group.copy(),
+        )
         self._fixture_bodies, self._workspace = fixture_bodies, workspace
         self._scene = mujoco.MjvScene(self._model, maxgeom=_MOST_GEOMS)
         self._options = mujoco.MjvOption()
@@ -43,6 +53,14 @@ class Cameras:
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
         _gl_context().make_current()
         self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        # One at a time, so that only OpenGL ever holds them all.
+        names = self._context.texture.copy()
+        for number, texture in zip(texture_xmls, textures, strict=True):
+            self._context.texture[0] = names[number]
+            mujoco.mjr_uploadTexture(
+                mujoco.MjModel.from_binary_path(str(texture)), self._context, 0
+            )
+        self._context.texture[0] = names[0]
 
     def draw(
         self, view: View, reading: Reading, fixture_poses: np.ndarray, light: Spotlight | None
@@ -68,18 +86,28 @@ class Cameras:
 
     def _draw_one(self, camera: str, view: View, light: Spotlight | None) -> np.ndarray:
         self._camera.fixedcamid = self._model.camera(_MUJOCO_NAMES[camera]).id
-        everything = mujoco.mjtCatBit.mjCAT_ALL
-        mujoco.mjv_updateScene(
-            self._model, self._data, self._options, None, self._camera, everything, self._scene
-        )
+        self._arrange(hidden=self._culling.unseen(self._camera.fixedcamid))
         picture = self._render(view.size)
         if light:
+            self._arrange(hidden=[])  # What is out of view may still cast a shadow.
             picture = picture + self._light_of(light, view.size)
         if view.auto_exposure:
             picture = auto_exposed(picture)
         if picture.dtype != np.uint8:
             picture = np.rint(picture.clip(max=255)).astype(np.uint8)
         return picture[::-1].copy()
+
+    def _arrange(self, hidden: Any) -> None:
+        model, scene, everything = self._model, self._scene, mujoco.mjtCatBit.mjCAT_ALL
+        model.geom_group[:] = self._groups
+        model.geom_group[hidden] = 0
+        mujoco.mjv_updateScene(
+            model, self._data, self._options, None, self._camera, everything, scene
+        )
+        for geom in scene.geoms[: scene.ngeom]:
+            # Unseen markers cost time and cast shadows: robosuite runs a 20 m rod through the hand.
+            if geom.rgba[3] <= 0:
+                geom.type = mujoco.mjtGeom.mjGEOM_NONE
 
     def _render(self, size: int, depth: np.ndarray | None = None) -> np.ndarray:
         viewport = mujoco.MjrRect(0, 0, size, size)
@@ -103,10 +131,6 @@ class Cameras:
         lamp.diffuse, lamp.ambient, lamp.specular = light.rgb, (0, 0, 0), (0, 0, 0)
         lamp.cutoff, lamp.exponent = _WIDEST_CUTOFF, 0
         self._context.shadowScale = light.cutoff / _WIDEST_CUTOFF
-        for geom in scene.geoms[: scene.ngeom]:
-            # Unseen markers would cast shadows, and robosuite runs a 20 m rod through the hand.
-            if geom.rgba[3] <= 0:
-                geom.type = mujoco.mjtGeom.mjGEOM_NONE
         depth = np.empty((size, size), np.float32)
         scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
         lit = self._render(size, depth)

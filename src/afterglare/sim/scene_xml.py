@@ -40,6 +40,20 @@ def picture_xml(full_xml: str, quality: Quality) -> str:
     return ET.tostring(root, encoding="unicode")
 
 
+def split_textures(xml: str) -> tuple[str, dict[int, str]]:
+    """The scene with blanks for its texture files, and by number a model of each file alone."""
+    root, textures = ET.fromstring(xml), {}
+    for number, texture in enumerate(root.iter("texture")):
+        if "file" in texture.attrib:
+            name = texture.attrib.pop("name")
+            alone = ET.tostring(ET.Element("texture", texture.attrib, name="it"), "unicode")
+            textures[number] = f"<mujoco><asset>{alone}</asset></mujoco>"
+            kind = texture.get("type", "cube")
+            texture.attrib = {"name": name, "type": kind, "builtin": "flat"}
+            texture.attrib |= {"width": "1", "height": "1"}
+    return ET.tostring(root, encoding="unicode"), textures
+
+
 def _lighten(root: ET.Element) -> None:
     from afterglare.sim.draft import light_mesh, light_texture
 

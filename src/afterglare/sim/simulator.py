@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from afterglare import clock
 from afterglare.errors import InputError, SimulationError
 from afterglare.sim.light import Spotlight
 from afterglare.sim.state import (
@@ -28,7 +29,7 @@ import mujoco  # noqa: E402
 from robosuite.utils.transform_utils import quat2axisangle  # noqa: E402
 
 from afterglare.sim.cameras import Cameras  # noqa: E402
-from afterglare.sim.controller import ArmState, Controller  # noqa: E402
+from afterglare.sim.controller import SUBSTEPS, ArmState, Controller  # noqa: E402
 from afterglare.sim.layouts import Layouts  # noqa: E402
 from afterglare.sim.truth import GroundTruth  # noqa: E402
 
@@ -38,7 +39,6 @@ mujoco.set_mju_user_warning(logging.getLogger("afterglare.mujoco").debug)
 SETTLING_STEPS = 10
 IDLE_ACTION = np.array([0.0, 0, 0, 0, 0, 0, -1])
 
-_SUBSTEPS = 25
 # `reset` and `set_init_state` each advance robosuite's sensor clock by one substep.
 _SENSOR_SUBSTEP = 23
 _PHYSICS = mujoco.mjtState.mjSTATE_INTEGRATION.value & ~mujoco.mjtState.mjSTATE_WARMSTART.value
@@ -188,15 +188,16 @@ class Simulator:
         self.goal = goal
         self._env.parsed_problem["goal_state"] = goal.predicates
 
+    @clock.spent(clock.PHYSICS)
     def _advance(self, action: np.ndarray, believed: ArmState | None = None) -> None:
         model, data, controller = self._model, self._data, self._controller
-        for substep in range(_SUBSTEPS):
+        for substep in range(SUBSTEPS):
             mujoco.mj_step1(model, data)
             arm = controller.measure()
             if substep == 0:
                 arm = believed or arm
                 controller.aim(action, arm)
-            controller.drive(arm)
+            controller.drive(arm, substep)
             if substep == _SENSOR_SUBSTEP:
                 posed = data.qpos.copy()
             mujoco.mj_step2(model, data)
@@ -221,6 +222,7 @@ class Simulator:
             ]
         )
 
+    @clock.spent(clock.PICTURES)
     def _draw(self, view: View, light: Spotlight | None) -> dict[str, np.ndarray]:
         if not view.cameras:
             return {}

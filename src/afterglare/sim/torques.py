@@ -8,7 +8,38 @@ _POSTURE_STIFFNESS = 10.0
 
 
 @numba.njit(cache=True)
-def arm_torques(
+def write_motors(
+    goal_position: np.ndarray,
+    goal_orientation: np.ndarray,
+    position: np.ndarray,
+    orientation: np.ndarray,
+    jacobian: np.ndarray,
+    mass: np.ndarray,
+    posture: np.ndarray,
+    velocity: np.ndarray,
+    home_posture: np.ndarray,
+    gravity: np.ndarray,
+    torque_limits: np.ndarray,
+    motors: np.ndarray,
+) -> None:
+    """One substep of the arm in one call: a NumPy call costs as much as all of this."""
+    arm = position, orientation, jacobian, mass, home_posture - posture, velocity
+    torques = _arm_torques(goal_position, goal_orientation, *arm) + gravity
+    motors[:] = np.minimum(np.maximum(torques, torque_limits[0]), torque_limits[1])
+
+
+@numba.njit(cache=True)
+def gripper_commands(command: np.ndarray, move: np.ndarray, substeps: int) -> np.ndarray:
+    """One row a substep. Summed one by one, as robosuite rounds them."""
+    commands = np.empty((substeps, len(command)))
+    for substep in range(substeps):
+        command = np.minimum(np.maximum(command + move, -1.0), 1.0)
+        commands[substep] = command
+    return commands
+
+
+@numba.njit(cache=True)
+def _arm_torques(
     goal_position: np.ndarray,
     goal_orientation: np.ndarray,
     position: np.ndarray,

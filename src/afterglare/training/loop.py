@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from afterglare import clock
 from afterglare.errors import InputError
 from afterglare.policies.hardware import within_memory
 from afterglare.progress import progress_bar
@@ -17,6 +18,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 
 _CHECKPOINT_FORMAT = 1
 _SAVE_EVERY_SECONDS = 20
+_SMALLER = "Lower --micro-batch, or use --dtype bfloat16."
 
 
 class Optimisation(Protocol):
@@ -49,7 +51,7 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
     with progress_bar(label, steps, len(log)) as advance, torch.random.fork_rng():
         for step in range(len(log), steps):
             torch.manual_seed(derive_seed("step", seed, step))
-            with within_memory("Lower --micro-batch, or use --dtype bfloat16."):
+            with within_memory(_SMALLER), clock.spent(clock.GRADIENTS):
                 log.append(work.update(step))
             if len(log) == steps or time.monotonic() > due:
                 began = time.monotonic()

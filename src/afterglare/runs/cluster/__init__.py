@@ -1,0 +1,1 @@
+"""Workers and model replicas on a Ray cluster, with no shared disk."""

@@ -1,0 +1,79 @@
+"""Brings a node the files that it lacks: the assets, the policy and its adapter."""
+
+import functools
+import sys
+import uuid
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from afterglare.policies.checkpoints import ADAPTER_FILES, POLICY_FILE, find_checkpoint
+from afterglare.policies.loading import SHIPPED, factory_name, is_checkpoint
+from afterglare.policies.source import PolicySource
+from afterglare.runs.cluster.actors import call
+from afterglare.sim.assets import ASSETS_VARIABLE, Manifest, ensure_assets, upstream_manifest
+from afterglare.sim.state import digest
+from afterglare.storage import file_sha256
+
+_CHUNK_BYTES = 32 << 20
+
+
+class Courier:
+    """For one actor. Files are known by their hashes, so each is sent to a node once."""
+
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+        self.copy_of = functools.cache(self._copy_of)
+
+    def bring_assets(self) -> None:
+        folder = self._bring(ensure_assets(), upstream_manifest())
+        call(self._actor, "settle", {ASSETS_VARIABLE: folder}, None)
+
+    def _copy_of(self, source: PolicySource) -> PolicySource:
+        """`source` as the node must name it."""
+        if source.adapter is not None:
+            adapter = self._bring_files(Path(source.adapter), ADAPTER_FILES)
+            return replace(self.copy_of(replace(source, adapter=None)), adapter=adapter)
+        if is_checkpoint(source.name):
+            folder = find_checkpoint(source.name).path
+            names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+            wanted = [str(name) for name in names if not str(name).startswith(".")]
+            return replace(source, name=self._bring_files(folder, wanted))
+        if source.name in SHIPPED or (Path(source.name).expanduser() / POLICY_FILE).exists():
+            from afterglare.policies.encoder import ENCODER_VARIABLE, encoder_file
+
+            encoder = encoder_file()
+            folder = Path(self._bring_files(encoder.parent, [encoder.name]))
+            call(self._actor, "settle", {ENCODER_VARIABLE: str(folder)}, None)
+            if source.name not in SHIPPED:
+                return replace(source, name=self._bring_files(Path(source.name), [POLICY_FILE]))
+        elif (named := factory_name(source.name)) and not sys.modules[named[1]].__package__:
+            module = Path(str(sys.modules[named[1]].__file__))
+            call(self._actor, "settle", {}, self._bring_files(module.parent, [module.name]))
+        return source
+
+    def _bring_files(self, folder: Path, names: Iterable[str]) -> str:
+        folder = folder.expanduser().resolve()
+        return self._bring(folder, {name: _hash(folder / name) for name in sorted(names)})
+
+    def _bring(self, folder: Path, files: Manifest) -> str:
+        home, lacking = call(self._actor, "find", str(folder), digest(files), files)
+        for name in lacking:
+            scratch, is_last = f".partial-{uuid.uuid4().hex}", False
+            with (folder / name).open("rb") as file:
+                while not is_last:
+                    content = file.read(_CHUNK_BYTES)
+                    is_last = len(content) < _CHUNK_BYTES
+                    call(self._actor, "receive", f"{home}/{name}", scratch, content, is_last)
+        return home
+
+
+def _hash(path: Path) -> str:
+    return _hash_at(path, path.stat().st_mtime_ns)
+
+
+@functools.cache
+def _hash_at(path: Path, _modified: int) -> str:
+    """Once for all nodes: a checkpoint can be 15 GB."""
+    return file_sha256(path)

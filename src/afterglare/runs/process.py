@@ -1,0 +1,187 @@
+"""One worker process: it keeps simulators open, and is replaced if it dies or hangs."""
+
+import contextlib
+import math
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+from loky.backend import get_context
+
+from afterglare import clock
+from afterglare.errors import AfterglareError, InputError, SetupError, describe
+from afterglare.rollout import Episode
+from afterglare.runs.inference import join_driver
+from afterglare.sim.gl import configure_worker
+from afterglare.sim.tasks import find_task
+
+if TYPE_CHECKING:
+    from afterglare.sim.simulator import Simulator
+
+PATIENCE_VARIABLE = "AFTERGLARE_PATIENCE"
+
+_USUAL_PATIENCE_SECONDS = 600
+_START_SECONDS = 60
+_BEAT_SECONDS = 0.25
+# A sum's last bits depend on how many threads share it, so the count never varies.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class WorkerLost(SetupError):
+    """The job did not end, through no fault that it reported."""
+
+
+def patience() -> float:
+    """Seconds that a worker may go without a step, a picture or an answer of its policy."""
+    given = os.environ.get(PATIENCE_VARIABLE) or _USUAL_PATIENCE_SECONDS
+    with contextlib.suppress(ValueError):
+        if 1 <= float(given) < math.inf:
+            return float(given)
+    raise InputError(f"{PATIENCE_VARIABLE} is {given!r}. Give it 1 or more seconds, or unset it.")
+
+
+class WorkerProcess:
+    """Starts with its first job. One thread at a time may call `run`; any may call `close`."""
+
+    def __init__(self, scenes: int, model: str | None, gpu: int | None, patience: float) -> None:
+        self._settings, self._patience = (scenes, model, gpu), patience
+        self._process: Any = None
+        self._closed, self._lock = False, threading.Lock()
+        self._silence = 0.0
+
+    def run(self, job: Callable, episode: Episode) -> bytes:
+        return self.run_pickled(cloudpickle.dumps((job, episode)))
+
+    def run_pickled(self, request: bytes) -> bytes:
+        """A reply for `unpack`."""
+        self._silence, ended = 0.0, threading.Event()
+        self._start()
+        threading.Thread(target=self._watch, args=(self._process, ended), daemon=True).start()
+        try:
+            self._pipe.send_bytes(request)
+            while not (reply := self._pipe.recv_bytes()):
+                self._silence = 0.0
+            return reply
+        except (EOFError, OSError):
+            self._stop()
+            if self._silence >= self._patience:
+                raise WorkerLost(
+                    f"A worker made no progress for {self._patience:g} s, and was stopped. If the "
+                    f"policy is that slow, set {PATIENCE_VARIABLE} to more seconds."
+                ) from None
+            raise WorkerLost(
+                "A worker process died, perhaps for lack of memory. Use fewer --workers."
+            ) from None
+        finally:
+            ended.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+    def _start(self) -> None:
+        with self._lock:
+            if self._closed:
+                raise WorkerLost("The workers have been stopped.")
+            if self._process is None or not self._process.is_alive():
+                self._pipe, theirs = Pipe()
+                given = theirs, os.getpid(), *self._settings
+                # Unlike multiprocessing's own, loky's child does not run the user's script again.
+                self._process = get_context("loky").Process(
+                    target=_serve, args=given, env=_ONE_THREAD
+                )
+                self._process.start()
+                theirs.close()
+                self._silence = -_START_SECONDS
+
+    def _stop(self) -> None:
+        with self._lock:
+            if self._process is not None:
+                _kill(self._process)
+                self._process.join()
+            self._process = None
+
+    def _watch(self, process: Any, ended: threading.Event) -> None:
+        # Counted and not read off a clock, so that a suspended laptop is not taken for a hang.
+        while not ended.wait(_BEAT_SECONDS):
+            self._silence += _BEAT_SECONDS
+            if self._silence >= self._patience:
+                _kill(process)
+
+
+def unpack(reply: bytes) -> Any:
+    """The job's result, or its error raised again. Its time is added to this process's."""
+    result, error, seconds = pickle.loads(reply)
+    clock.seconds.update(seconds)
+    if error:
+        raise error
+    return result
+
+
+def _kill(process: Any) -> None:
+    if process.is_alive():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGKILL)
+
+
+def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: int | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
+    sys.stdout = sys.stderr
+    busy, sending = threading.Event(), threading.Lock()
+
+    def beat() -> None:
+        counted = 0
+        with contextlib.suppress(OSError):
+            while os.getppid() == parent:
+                time.sleep(_BEAT_SECONDS)
+                with sending:
+                    if busy.is_set() and counted != (counted := clock.seconds.total()):
+                        pipe.send_bytes(b"")
+        os._exit(1)
+
+    threading.Thread(target=beat, daemon=True).start()
+    configure_worker(gpu, may_load_torch=not model)
+    if model:
+        join_driver(model)
+    simulators: dict[str, Simulator] = {}
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            request, result, error = pipe.recv_bytes(), None, None
+            busy.set()
+            try:
+                with clock.spent(clock.OTHER):
+                    job, episode = pickle.loads(request)
+                    result = job(_open(simulators, episode.task, scenes), episode)
+            except Exception as raised:
+                error = raised
+            with sending:
+                busy.clear()
+                pipe.send_bytes(_reply(result, error))
+                clock.seconds.clear()
+    os._exit(0)
+
+
+def _reply(result: object, error: Exception | None) -> bytes:
+    # Another library's error may not survive pickling, or may load that library in the driver.
+    if error and not isinstance(error, AfterglareError):
+        error = AfterglareError(describe(error))
+    return cloudpickle.dumps((result, error, dict(clock.seconds)))
+
+
+def _open(simulators: dict[str, "Simulator"], task: str, most: int) -> "Simulator":
+    """`simulators` has the one used last at its end."""
+    with clock.spent(clock.SCENES):
+        from afterglare.sim.simulator import Simulator
+
+        simulator = simulators.pop(task, None)
+        if len(simulators) >= most:
+            simulators.pop(next(iter(simulators))).close()
+        simulators[task] = simulator or Simulator(find_task(task))
+    return simulators[task]

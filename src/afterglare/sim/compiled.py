@@ -1,0 +1,75 @@
+"""A cache of compiled MuJoCo models. Loading one takes a fiftieth of the time of compiling it."""
+
+import contextlib
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import mujoco
+
+from afterglare.errors import SetupError
+from afterglare.storage import cache_dir, replacing
+
+_MOST_BYTES = 5 << 30
+_IN_USE_SECONDS = 3600
+
+_COMPILER = """
+import json, sys, mujoco, numpy
+for path, xml in json.load(sys.stdin).items():
+    model = mujoco.MjModel.from_xml_string(xml)
+    # Saved to a file by MuJoCo, a model that the disk has no room for is cut short in silence.
+    content = numpy.empty(mujoco.mj_sizeModel(model), numpy.uint8)
+    mujoco.mj_saveModel(model, None, content)
+    content.tofile(path)
+"""
+
+
+def compiled(xmls: Sequence[str]) -> list[Path]:
+    """An MJB file for each. The files that they name must never change."""
+    folder = cache_dir() / "scenes"
+    keys = (hashlib.sha256((mujoco.__version__ + xml).encode()).hexdigest()[:24] for xml in xmls)
+    paths, missing = [folder / f"{key}.mjb" for key in keys], {}
+    for path, xml in zip(paths, xmls, strict=True):
+        try:
+            os.utime(path)
+        except FileNotFoundError:
+            missing[path] = xml
+    if missing:
+        _compile(missing, folder)
+        _trim(folder)
+    return paths
+
+
+def _compile(xmls: dict[Path, str], folder: Path) -> None:
+    """In a child, as the compiler never gives back the gigabyte that a scene takes it."""
+    with contextlib.ExitStack() as stack:
+        wanted = {str(stack.enter_context(replacing(path))): xml for path, xml in xmls.items()}
+        child = subprocess.run(
+            [sys.executable, "-c", _COMPILER],
+            input=json.dumps(wanted),
+            env=os.environ | {"MUJOCO_GL": "disable"},
+            cwd=folder,
+            capture_output=True,
+            text=True,
+        )
+        if child.returncode:
+            reason = child.stderr.strip().rpartition("\n")[2] or "the compiler was killed"
+            raise SetupError(
+                f"Could not compile a scene into {folder} ({reason}). "
+                "Check the free space and memory, or move the cache with AFTERGLARE_CACHE."
+            )
+
+
+def _trim(folder: Path) -> None:
+    """Drop the models that were used longest ago."""
+    with contextlib.suppress(FileNotFoundError):  # Another worker is at it.
+        kept, found = 0, {path: path.stat() for path in folder.glob("*.mjb")}
+        for path in sorted(found, key=lambda path: -found[path].st_mtime):
+            kept += found[path].st_size
+            if kept > _MOST_BYTES and time.time() - found[path].st_mtime > _IN_USE_SECONDS:
+                path.unlink()
