@@ -77,7 +77,7 @@ class WorkerProcess:
                     f"policy is that slow, set {PATIENCE_VARIABLE} to more seconds."
                 ) from None
             raise WorkerLost(
-                "A worker process died, perhaps for lack of memory. Use fewer --workers."
+                "A worker process died, perhaps for lack of memory: if so, use fewer --workers."
             ) from None
         finally:
             ended.set()

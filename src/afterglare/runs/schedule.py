@@ -10,13 +10,13 @@ class Schedule:
     def __init__(self, episodes: Iterable[Episode]) -> None:
         self._waiting: dict[str, deque[Episode]] = {}
         for episode in episodes:
-            self.add(episode)
+            self._waiting.setdefault(episode.task, deque()).append(episode)
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def add(self, episode: Episode) -> None:
-        self._waiting.setdefault(episode.task, deque()).append(episode)
+    def put_back(self, episode: Episode) -> None:
+        self._waiting.setdefault(episode.task, deque()).appendleft(episode)
 
     def take(self, own: Sequence[str], taken: Collection[str]) -> Episode:
         """From `own` tasks, the last first; else from one not `taken`; else the longest queue."""

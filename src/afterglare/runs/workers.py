@@ -102,13 +102,15 @@ class Workers:
         losses: Counter[Episode] = Counter()
         running: dict[Future, tuple[Worker, Episode]] = {}
         with progress_bar(label, len(episodes), finished) as advance:
-            while running or schedule:
+            while True:
                 busy = {worker for worker, _ in running.values()}
                 for worker in self._opened:
-                    if schedule and worker not in busy:
+                    if schedule and worker not in busy and (finished or errors < _HOPELESS_ERRORS):
                         episode = self._assign(worker, schedule)
                         own = partial(_packed, job[episode] if isinstance(job, Mapping) else job)
                         running[self._threads.submit(worker.run, own, episode)] = worker, episode
+                if not running:
+                    return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     worker, episode = running.pop(future)
                     try:
@@ -116,16 +118,14 @@ class Workers:
                     except AfterglareError as error:
                         losses[episode] += not isinstance(error, NodeLost)
                         if self._forget(worker, error) and losses[episode] < 2:
-                            schedule.add(episode)
+                            console.print(f"{error} Its episode runs again.")
+                            schedule.put_back(episode)
                             continue
                         records, arrays = [error_record(episode, str(error))], None
                     folder.save(records, arrays)
                     errors += arrays is None
                     finished += arrays is not None
                     advance()
-                if not finished and errors >= _HOPELESS_ERRORS:
-                    break
-        wait(running)  # A worker must be idle before its next job.
 
     def call(self, job: Job[Result], episode: Episode) -> Result:
         worker = max(self._opened, key=lambda each: episode.task in self._opened[each])
@@ -167,7 +167,6 @@ class Workers:
                     f"{error} No worker is left. Finished episodes are saved: run the same command "
                     "again once the cluster is back."
                 )
-        console.print(f"Going on without a worker's unfinished episode. {error}")
         return True
 
 
