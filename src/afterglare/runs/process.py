@@ -1,6 +1,7 @@
 """One worker process: it keeps simulators open, and is replaced if it dies or hangs."""
 
 import contextlib
+import gc
 import math
 import os
 import pickle
@@ -183,5 +184,6 @@ def _open(simulators: dict[str, "Simulator"], task: str, most: int) -> "Simulato
         simulator = simulators.pop(task, None)
         if len(simulators) >= most:
             simulators.pop(next(iter(simulators))).close()
+            gc.collect()  # LIBERO's environment is full of cycles.
         simulators[task] = simulator or Simulator(find_task(task))
     return simulators[task]

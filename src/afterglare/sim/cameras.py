@@ -4,12 +4,14 @@ import atexit
 import functools
 import importlib
 import os
+from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from afterglare import clock
+from afterglare.sim import memory
 from afterglare.sim.compiled import compiled
 from afterglare.sim.culling import Culling
 from afterglare.sim.gl import prepare_context
@@ -20,6 +22,12 @@ from afterglare.sim.state import Quality, Reading, View
 _MUJOCO_NAMES = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
 _MOST_GEOMS = 1000
 _WIDEST_CUTOFF = 90
+_MESH_ARRAYS = [
+    name
+    for name in dir(mujoco.MjModel)
+    if name.startswith(("bvh_", "mesh_poly", "mesh_vert", "mesh_normal", "mesh_face"))
+    and not name.endswith(("adr", "num"))
+]
 
 
 @functools.cache
@@ -53,14 +61,9 @@ class Cameras:
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
         _gl_context().make_current()
         self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        # One at a time, so that only OpenGL ever holds them all.
-        names = self._context.texture.copy()
-        for number, texture in zip(texture_xmls, textures, strict=True):
-            self._context.texture[0] = names[number]
-            mujoco.mjr_uploadTexture(
-                mujoco.MjModel.from_binary_path(str(texture)), self._context, 0
-            )
-        self._context.texture[0] = names[0]
+        for name in _MESH_ARRAYS:  # OpenGL has the meshes now, and nothing here collides.
+            memory.discard(getattr(self._model, name))
+        self._upload(dict(zip(texture_xmls, textures, strict=True)))
 
     def draw(
         self, view: View, reading: Reading, fixture_poses: np.ndarray, light: Spotlight | None
@@ -82,7 +85,23 @@ class Cameras:
 
     def close(self) -> None:
         _gl_context().make_current()
+        self._context.texture[:] = self._textures
         self._context.free()
+
+    def _upload(self, files: dict[int, Path]) -> None:
+        """One texture at a time, so that only OpenGL ever holds them all, and each of them once."""
+        slots = self._context.texture
+        self._textures, names, uploaded = slots.copy(), slots.copy(), {}
+        for number, file in files.items():
+            if file not in uploaded:
+                memory.trim()
+                slots[0] = uploaded[file] = names[number]  # Its own model knows it as texture 0.
+                mujoco.mjr_uploadTexture(
+                    mujoco.MjModel.from_binary_path(str(file)), self._context, 0
+                )
+            names[number] = uploaded[file]
+        slots[:] = names
+        memory.trim()
 
     def _draw_one(self, camera: str, view: View, light: Spotlight | None) -> np.ndarray:
         self._camera.fixedcamid = self._model.camera(_MUJOCO_NAMES[camera]).id
