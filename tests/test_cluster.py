@@ -45,6 +45,11 @@ class Nodes:
         own = {"AFTERGLARE_CACHE": str(self.home / "cache"), "HF_HUB_OFFLINE": "1"}
         return self._start(f"--address {self.address}", hidden, own | variables)
 
+    def workers(self):
+        hosted = {each for node in self._running for each in node.children(recursive=True)}
+        named = psutil.process_iter(["cmdline"])
+        return [each for each in named if each in hosted and "popen_loky" in str(each.info)]
+
     def kill(self, node):
         for process in [node, *node.children(recursive=True)]:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -64,7 +69,8 @@ class Nodes:
         with log.open("w") as output:
             node = psutil.Popen(
                 [*self._with_own_mounts, " && ".join([*mounts, start])],
-                env=os.environ | {"PYTHONUNBUFFERED": "1"} | variables,
+                # At Ray's usual low priority, the other tests would starve its workers.
+                env=os.environ | {"PYTHONUNBUFFERED": "1", "RAY_worker_niceness": "0"} | variables,
                 cwd="/",
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -103,11 +109,16 @@ def test_a_node_is_sent_what_it_lacks_and_gives_the_same_bits(cluster, cli, tmp_
     assert everything(tmp_path / "there") == everything(tmp_path / "here")
 
 
-def test_a_lost_node_takes_a_worker_and_a_replica_but_no_episode(
-    cluster, afterglare_command, tmp_path
-):
+def test_a_killed_driver_and_a_lost_node_cost_no_episode(cluster, afterglare_command, tmp_path):
     options = ("--policy", "faulty:SharedDrifts", "--episodes", 16, "--ray", cluster.address)
-    with under_way(afterglare_command, tmp_path / "there", "eval", *options, episodes=4) as driver:
+    with under_way(afterglare_command, tmp_path / "there", "eval", *options) as driver:
+        workers = cluster.workers()
+        driver.kill()
+    assert len(workers) == 2
+    psutil.wait_procs(workers, 30)
+    assert all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers)
+
+    with under_way(afterglare_command, tmp_path / "there", "eval", *options, episodes=2) as driver:
         cluster.kill(cluster.second)
         assert len(finished(tmp_path / "there")) < 14
     assert driver.returncode == 0, driver.said

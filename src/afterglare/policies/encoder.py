@@ -1,6 +1,6 @@
 """The built-in policy's frozen eyes: ImageNet's ResNet-18 up to its third stage.
 
-Written out because timm needs torchvision, which would tie users to one build of torch.
+Written out, so that the bundled policies need none of the extras.
 """
 
 import os

@@ -13,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 import ray
+from ray._private.services import canonicalize_bootstrap_address
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from afterglare.errors import SetupError, describe
@@ -176,9 +177,9 @@ def _connect(address: str) -> None:
     if address == "local" or "://" in address:
         raise SetupError(f"--ray cannot be {address}. {remedy}")
     try:
-        if address != "auto":  # Ray would keep trying for many minutes.
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        # Ray would keep trying a dead one for many minutes, and `auto` can name a dead one.
+        host, _, port = str(canonicalize_bootstrap_address(address)).rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
         reason = describe(error).partition(". ")[0]
