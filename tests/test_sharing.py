@@ -2,13 +2,12 @@
 
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from multiprocessing.connection import Client
 
 import numpy as np
 import pytest
 import sharing
+from commands import everything
 from toy import InProcess
 
 from afterglare import api
@@ -20,20 +19,20 @@ from afterglare.runs.inference import SharedModel
 from afterglare.runs.plan import Plan
 from afterglare.runs.workers import Workers
 from afterglare.sim.state import Observation
-from afterglare.studies.evaluate import Evaluation
 
 
-def test_results_do_not_depend_on_workers_or_batch_and_the_model_stays_here():
-    actions = []
+def test_results_do_not_depend_on_workers_or_batch_and_the_model_stays_here(tmp_path):
+    stored = []
     for workers, batch in ((1, 1), (2, 3)):
-        plan = Plan.resolve(PolicySource("sharing:Drifter", batch=batch))
+        policy, out = PolicySource("sharing:Drifter", batch=batch), tmp_path / str(batch)
         sharing.CALLS.clear()
-        with Workers(workers, plan=plan) as pool, ThreadPoolExecutor(2) as threads:
-            outcomes = threads.map(partial(pool.call, Evaluation(plan)), plan.episodes(2))
-            actions.append([outcome.arrays["clean/actions"] for outcome in outcomes])
-        assert set(sharing.CALLS) == {(os.getpid(), batch)}
-    assert np.array_equal(*actions)
-    assert not np.array_equal(*actions[0])
+        api.evaluate(policy=policy, episodes=2, workers=workers, out=out)
+        stored.append(everything(out))
+        assert {process for process, _ in sharing.CALLS} == {os.getpid()}
+        assert {size for _, size in sharing.CALLS[-50:]} == {batch}
+    assert stored[0] == stored[1]
+    first, second = stored[0][1].values()
+    assert first != second
 
 
 def test_workers_of_a_checkpoint_never_import_torch(tiny):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 import loky
 
-from afterglare.errors import AfterglareError
+from afterglare.errors import AfterglareError, describe
 from afterglare.policies.checkpoints import require_extra
 from afterglare.progress import console, progress_bar
 from afterglare.rollout import Episode
@@ -121,7 +121,7 @@ class Workers:
                             console.print(f"{error} Its episode runs again.")
                             schedule.put_back(episode)
                             continue
-                        records, arrays = [error_record(episode, str(error))], None
+                        records, arrays = [error_record(episode, describe(error))], None
                     folder.save(records, arrays)
                     errors += arrays is None
                     finished += arrays is not None
