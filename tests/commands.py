@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import subprocess
 import time
 
@@ -35,6 +36,8 @@ def under_way(afterglare_command, folder, *arguments, episodes=1):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # A shell's background job ignores Ctrl-C, and so would its children.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as driver:
         while len(finished(folder)) < wanted:
             assert driver.poll() is None, driver.stderr.read()

@@ -25,6 +25,12 @@ TESTS = Path(__file__).parent
 BASE_MODEL = {"cameras": ("camera1", "camera2", "camera3"), "sizes": (6, 6), "statistics": False}
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that both processes end together."""
+    longest = {"test_cli", "test_recipes", "test_cluster", "test_stock", "test_faults"}
+    items.sort(key=lambda item: item.path.stem not in longest)
+
+
 @pytest.fixture(scope="session")
 def simulator():
     """Opens a task by id, and shares it between tests: a reset must leave nothing behind."""

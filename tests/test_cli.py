@@ -16,10 +16,6 @@ from afterglare.runs.folder import RunFolder
 ONE_TASK = ("--tasks", "libero_object:0")
 
 
-def lines(folder):
-    return sorted((folder / "episodes.jsonl").read_text().splitlines())
-
-
 def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
@@ -50,20 +46,6 @@ def test_persist_goes_from_a_patch_to_a_report_that_rebuilds_without_a_simulator
     )
     subprocess.run([sys.executable, "-c", rebuild, run], check=True)
     assert (run / "report.html").read_text() == page
-
-
-def test_an_extended_run_equals_an_unbroken_one(cli, tmp_path):
-    common = ("eval", "--tasks", "libero_object:0,1", "--patch", "builtin")
-    for episodes, workers, out in ((2, 2, "whole"), (1, 1, "pieces"), (2, 1, "pieces")):
-        ran = cli(*common, "--episodes", episodes, "--workers", workers, "--out", out)
-        assert ran.returncode == 0, ran.stderr
-
-    assert lines(tmp_path / "pieces") == lines(tmp_path / "whole")
-    assert summary(tmp_path / "pieces") == summary(tmp_path / "whole")
-    assert len({json.loads(line)["start_hash"] for line in lines(tmp_path / "whole")}) == 4
-    refused = cli(*common, "--seed", 1, "--out", "pieces")
-    assert refused.returncode == 1
-    assert "seed was 0, now 1" in refused.stderr
 
 
 def test_the_builtin_policy_sees_and_reads(cli, tmp_path):

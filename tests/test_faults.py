@@ -17,7 +17,7 @@ from afterglare.runs.plan import plan_episodes
 from afterglare.runs.schedule import Schedule
 from afterglare.runs.workers import Workers
 
-EPISODES = 14
+EPISODES = 18
 EVAL = ("eval", "--policy", "faulty:Drifts", "--episodes", EPISODES)
 
 
@@ -33,7 +33,8 @@ def test_kills_and_ctrl_c_lose_nothing_and_leave_no_worker(
 ):
     run, moments = tmp_path / "run", random.Random(0)
     for workers, is_kill in ((1, True), (2, True), (2, False)):
-        with under_way(afterglare_command, run, *EVAL, "--workers", workers) as driver:
+        fewer = ("--episodes", EPISODES - 1, "--workers", workers)
+        with under_way(afterglare_command, run, *EVAL, *fewer) as driver:
             time.sleep(moments.uniform(0, 0.2))
             before = finished(run)
             driver.kill() if is_kill else os.killpg(driver.pid, signal.SIGINT)
@@ -45,6 +46,9 @@ def test_kills_and_ctrl_c_lose_nothing_and_leave_no_worker(
     assert everything(run) == unbroken
     assert not list(run.rglob(".partial*"))
     assert all(word in ran.stderr.splitlines()[-1] for word in ("Took", "physics", "policy"))
+    assert len({record.start_hash for (record,) in finished(run).values()}) == EPISODES
+    refused = cli(*EVAL, "--seed", 1, "--out", run)
+    assert (refused.returncode, "seed was 0, now 1" in refused.stderr) == (1, True)
 
 
 def test_a_worker_that_dies_or_hangs_is_replaced(cli, tmp_path, unbroken):

@@ -66,8 +66,8 @@ def our_run(sim, episode, actions):
     ("task", "episode"),
     [
         ("libero_object:0", 0),
-        ("libero_spatial:4", 2),
-        ("libero_goal:3", 1),
+        pytest.param("libero_spatial:4", 2, marks=pytest.mark.sweep),
+        pytest.param("libero_goal:3", 1, marks=pytest.mark.sweep),
         ("libero_10:2", 1),
         ("libero_90:75", 0),
     ],
@@ -99,7 +99,14 @@ def test_150_steps_follow_stock(simulator, stock, task, episode):
 
 @pytest.mark.parametrize(
     "task",
-    [health.PICTURE_TASK, health.SETTLING_TASK, "libero_goal:3", "libero_10:0", "libero_90:75"],
+    [
+        health.PICTURE_TASK,
+        health.SETTLING_TASK,
+        *(
+            pytest.param(task, marks=pytest.mark.sweep)
+            for task in ("libero_goal:3", "libero_10:0", "libero_90:75")
+        ),
+    ],
 )
 def test_exact_frames_are_those_of_the_training_mujoco(stock, training_mujoco, task):
     from afterglare.sim.simulator import Simulator
