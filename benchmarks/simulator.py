@@ -43,7 +43,8 @@ def stock(script, size, request):
     )
     if ran.returncode:
         sys.exit(ran.stderr)
-    return json.loads(ran.stdout.splitlines()[-1])
+    print(script, size, found := ran.stdout.splitlines()[-1], file=sys.stderr)
+    return json.loads(found)
 
 
 def stepping(sim, episodes):
@@ -104,6 +105,7 @@ def main(folder):
 
     blind = stock("openvla", 0, request)  # First, so that it warms stock's caches for the rest.
     exact, draft = in_a_worker(EXACT, episodes), in_a_worker(DRAFT, episodes)
+    print("ours", exact, draft, file=sys.stderr)
     large, small = stock("openvla", EXACT.size, request), stock("openvla", DRAFT.size, request)
     settings = {"episodes": options.episodes, "workers": 1, "out": folder / "run"}
     command = seconds(api.evaluate, policy="playback:Recorded", **settings)

@@ -75,7 +75,7 @@ def as_lerobot_does():
     around = make_env_pre_post_processors(settings, ACTConfig(device="cpu"))
     nothing = PolicyProcessorPipeline([], to_transition=same, to_output=same)
     env.reset()  # It opens the scene here.
-    env.envs[0].unwrapped.init_state_id = 0
+    env._envs[0].unwrapped.init_state_id = 0
     began, successes = time.perf_counter(), 0
     for seed, actions in enumerate(episodes):
         given = env, Recording(actions), *around, nothing, nothing
