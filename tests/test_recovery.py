@@ -232,7 +232,7 @@ def test_the_monitors_false_alarms_stay_at_the_rate_that_was_set():
     ("saved", "words"),
     [
         ([20, 15, 11, 2], "0.8 s (95% CI 0.4 s to 0.8 s)"),
-        ([2, 20, 20, 20], "none (95% CI none to none)"),
+        ([2, 20, 20, 20], "none (at both ends of its 95% CI)"),
         ([20, 20, 20, 12], "longer than the 2 s tested (95% CI 0.8 s to longer than"),
     ],
 )

@@ -49,10 +49,8 @@ class Cameras:
         scene, *textures = compiled([bare_xml, *texture_xmls.values()])
         self._model = mujoco.MjModel.from_binary_path(str(scene))
         self._data = mujoco.MjData(self._model)
-        self._culling, self._groups = (
-            Culling(self._model, self._data),
-            self._model.geom_group.copy(),
-        )
+        self._culling = Culling(self._model, self._data)
+        self._groups = self._model.geom_group.copy()
         self._fixture_bodies, self._workspace = fixture_bodies, workspace
         self._scene = mujoco.MjvScene(self._model, maxgeom=_MOST_GEOMS)
         self._options = mujoco.MjvOption()

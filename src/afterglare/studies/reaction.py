@@ -22,10 +22,13 @@ class ReactionBudget(BaseModel):
     high: float | None
 
     def sentence(self, defence: str) -> str:
+        interval = f"95% CI {self._words(self.low)} to {self._words(self.high)}"
+        if self.low == self.high:
+            interval = "at both ends of its 95% CI"
         return (
-            f"Reaction budget: {self._words(self.seconds)} (95% CI {self._words(self.low)} to "
-            f"{self._words(self.high)}). That is the longest delay after the onset at which "
-            f"{defence} still saves {100 * self.share:g}% of {self.n} episodes."
+            f"Reaction budget: {self._words(self.seconds)} ({interval}). That is the longest delay "
+            f"after the onset at which {defence} still saves {100 * self.share:g}% of {self.n} "
+            "episodes."
         )
 
     def _words(self, seconds: float | None) -> str:
