@@ -1,4 +1,4 @@
-"""Where the time and memory of one `exact` scene go."""
+"""Where time and memory go as an `exact` scene opens, draws and steps."""
 
 import cProfile
 import pstats
@@ -6,10 +6,12 @@ import sys
 
 from common import median_seconds, status_gb
 
+from afterglare.rollout import Episode, Rollout, Timing
 from afterglare.sim import gl
 from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import View
 from afterglare.sim.tasks import find_task
+from afterglare.training.expert import Expert
 
 
 def open_scene():
@@ -34,3 +36,12 @@ for label, hidden in {"all meshes": [], "no meshes": cameras._culling._meshes}.i
     cameras._camera.fixedcamid = cameras._model.camera("agentview").id
     cameras._arrange(hidden)
     print(f"A frame with {label}: {1000 * median_seconds(lambda: cameras._render(256)):.0f} ms")
+
+rollout = Rollout(sim, Expert(sim), Episode(sim.task.id, 0, 0), View(cameras=()), Timing(8, 1))
+start = rollout.start()
+actions = rollout.run(start).actions
+sim.restore(start.snapshot)
+with cProfile.Profile() as profile:
+    for action in actions:
+        sim.step(action)
+pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(14)
