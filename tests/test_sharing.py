@@ -29,7 +29,8 @@ def test_results_do_not_depend_on_workers_or_batch_and_the_model_stays_here(tmp_
         api.evaluate(policy=policy, episodes=2, workers=workers, out=out)
         stored.append(everything(out))
         assert {process for process, _ in sharing.CALLS} == {os.getpid()}
-        assert {size for _, size in sharing.CALLS[-50:]} == {batch}
+        # Trial calls come first. Each episode asks 25 times, and two may share a call.
+        assert {size for _, size in sharing.CALLS[-25:]} == {batch}
     assert stored[0] == stored[1]
     first, second = stored[0][1].values()
     assert first != second
