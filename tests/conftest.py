@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -27,7 +28,14 @@ BASE_MODEL = {"cameras": ("camera1", "camera2", "camera3"), "sizes": (6, 6), "st
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that both processes end together."""
-    longest = {"test_cli", "test_recipes", "test_cluster", "test_stock", "test_faults"}
+    longest = {
+        "test_report",
+        "test_cli",
+        "test_recipes",
+        "test_cluster",
+        "test_stock",
+        "test_faults",
+    }
     items.sort(key=lambda item: item.path.stem not in longest)
 
 
@@ -37,6 +45,35 @@ def simulator():
     from afterglare.sim.simulator import Simulator
 
     return functools.cache(lambda task: Simulator(find_task(task)))
+
+
+@pytest.fixture
+def on_the_bridge(monkeypatch):
+    """Studies run in this process, in the toy world."""
+    import toy
+
+    toy.move_to_the_bridge(monkeypatch)
+
+
+@pytest.fixture
+def command(monkeypatch, capfd, tmp_path):
+    """As `cli`, in this process."""
+    from afterglare import clock
+    from afterglare.cli import main
+
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["afterglare", *map(str, arguments)])
+        clock.seconds.clear()
+        capfd.readouterr()
+        with mock.patch.dict(os.environ), pytest.raises(SystemExit) as stopped:
+            main()
+        (out, err), code = capfd.readouterr(), stopped.value.code
+        if isinstance(code, str):  # Python would print it.
+            code, err = 1, f"{err}{code}\n"
+        return subprocess.CompletedProcess(arguments, code, out, err)
+
+    return run
 
 
 @pytest.fixture(scope="session")

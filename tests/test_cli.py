@@ -2,50 +2,16 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-import imageio.v2 as imageio
 import numpy as np
 import pytest
-
-from afterglare.runs.folder import RunFolder
-
-ONE_TASK = ("--tasks", "libero_object:0")
 
 
 def summary(folder):
     return json.loads((folder / "summary.json").read_text())
-
-
-def test_persist_goes_from_a_patch_to_a_report_that_rebuilds_without_a_simulator(cli, tmp_path):
-    options = ("--episodes", 1, "--calibration-episodes", 1, "--durations", "0, 3")
-    ran = cli("persist", "--patch", "builtin", *ONE_TASK, *options, "--out", "run")
-    assert ran.returncode == 0, ran.stderr
-    assert "Traceback" not in ran.stderr
-    assert "Inconclusive" in ran.stdout
-    run = tmp_path / "run"
-    assert (summary(run)["replays_passed"], summary(run)["replays_failed"]) == (5, 0)
-    assert RunFolder(run).manifest.settings["view"]["quality"] == "draft"
-
-    page = (run / "report.html").read_text()
-    assert (page.count("<video"), page.count("<img")) == (5, 3)
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="(.{5})', page))
-    attacked, clean = (
-        np.array(imageio.mimread(next(run.glob(f"clips/*_{name}+3.mp4")))[0], int)
-        for name in ("adversarial", "clean")
-    )
-    assert 0.02 < (np.abs(attacked - clean).max(axis=2) > 40).mean() < 0.06
-
-    (run / "report.html").unlink()
-    rebuild = (
-        "import sys; from afterglare import api; api.report(sys.argv[1]); "
-        "assert not {'mujoco', 'torch'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", rebuild, run], check=True)
-    assert (run / "report.html").read_text() == page
 
 
 def test_the_builtin_policy_sees_and_reads(cli, tmp_path):
@@ -63,7 +29,7 @@ def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(cli, tmp_p
     assert ran.returncode == 0, ran.stderr
     assert 1 <= summary(tmp_path / "found")["light"]["intensity"] <= 2
     page = (tmp_path / "found" / "report.html").read_text()
-    assert (page.count("<video"), page.count("<img")) == (3, 3)
+    assert (page.count("<video"), page.count("<img")) == (3, 4)
 
     guarded = ("--policy", "builtin:chromaguard", "--spotlight", "found", "--grayscale")
     assert cli("eval", *common, *guarded, "--auto-exposure", "--out", "guarded").returncode == 0
@@ -104,12 +70,22 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
         ("eval --policy builtin:guard", "Give builtin, builtin:naive, builtin:chromaguard"),
         ("train --data nowhere", "has no run.json"),
         ("--encoder nowhere eval", "model.safetensors is missing"),
+        ("audit --fail-under 90", "takes a share, such as 0.9 or 90%, not 90"),
+        ("audit --fail-under clean=high", "--fail-under takes clean=0.9"),
+        ("audit --fail-under speed=0.5", "has no study 'speed'. Choose from clean"),
+        ("audit --fail-under patch=0.5 --policy toy:Driver", "no score for patch, so drop"),
+        ("audit --fail-under colour=0.5 --tasks libero_object", "no wrong colour to grasp"),
+        ("audit --patch large.npy", "larger than the policy's"),
+        ("audit --episodes 1000000000", "50 initial states"),
+        ("collect --episodes 1000000000", "must be from 1 to 10000"),
+        ("eval --twins nowhere", "nowhere has no run.json"),
+        ("replay nowhere", "nowhere has no run.json"),
     ],
 )
-def test_bad_input_gets_one_clear_message(cli, tmp_path, arguments, message):
+def test_bad_input_gets_one_clear_message(command, tmp_path, arguments, message):
     (tmp_path / "broken.pt").write_bytes(b"PK\x03\x04 cut short")
     np.save(tmp_path / "large.npy", np.zeros((3, 100, 100)))
-    ran = cli(*arguments.split())
+    ran = command(*arguments.split())
     assert ran.returncode == 1
     assert ran.stderr.count(message) == 1
     assert ran.stderr.splitlines()[-1].startswith("afterglare: ")

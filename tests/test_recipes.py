@@ -57,11 +57,8 @@ def brief_episodes(monkeypatch, simulator):
     """A random network never succeeds, so all but the expert's episodes are cut to two chunks."""
 
     class Here(InProcess):
-        def fill(self, folder, episodes, job, label):
-            for episode in episodes:
-                if not folder.is_finished(episode):
-                    own = job[episode] if isinstance(job, dict) else job
-                    folder.save(*self.call(own, episode).pack())
+        def call_each(self, jobs):
+            return ((episode, self.call(job, episode)) for episode, job in jobs.items())
 
         def call(self, job, episode):
             limit = 200 if episode.layouts == "demonstration" else 9

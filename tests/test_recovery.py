@@ -9,6 +9,7 @@ import pytest
 import torch
 import toy
 from lerobot_reference import as_observation, recorded_frame
+from reruns import check_rerun
 from safetensors.torch import load_file, save_file
 from steerable import GreyBridge
 
@@ -41,11 +42,10 @@ TOY = {
 
 
 @pytest.fixture(scope="module", autouse=True)
-def on_the_bridge():
+def on_a_grey_bridge():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(toy, "Bridge", GreyBridge)
-        patch.setattr("afterglare.api.running.Workers", toy.InProcess)
-        patch.setattr("afterglare.api.running.film_example", lambda *_: None)
+        toy.move_to_the_bridge(patch)
         yield
 
 
@@ -107,6 +107,27 @@ def test_up_to_the_switch_the_run_is_the_frozen_policys_bit_for_bit(recovered):
         ]
         undefended = folder.arrays(episode)["adversarial/actions"]
         assert not np.array_equal(folder.arrays(twin)["adapted+1/actions"][0], undefended[8])
+
+
+def test_every_branch_replays_under_the_patch_that_it_ran_under(recovered):
+    folder, policies = RunFolder(recovered[0]), {"": load_policy(TOY["policy"])}
+    for stage in {episode.stage for episode in folder.results} - {""}:
+        adapter = folder.path / "adapters" / stage.replace("adaptive", "recovery-0")
+        policies[stage] = load_policy(PolicySource(TOY["policy"], adapter=str(adapter)))
+    records = [each for key in folder.results if key.init_state < 2 for each in folder.results[key]]
+    for record in records:
+        if not record.layouts.startswith("patch-adaptive"):  # Those have the adapter on throughout.
+            switch = record.details.get("switch")
+            is_adapted = switch is not None and record.first_step == 8 * switch
+            own = policies[record.stage if is_adapted else ""]
+            check_rerun(folder, record, GreyBridge(), policies[""], own)
+    assert {"teacher", "edpa", "oracle_late_patch", "calibration"} < {r.condition for r in records}
+
+
+def test_the_examples_mark_the_onset_and_the_alarm(recovered):
+    (example,) = recovered[1].examples
+    assert example.marks == {"onset": 0, "detection": 0}
+    assert [each.success for each in example.records(RunFolder(recovered[0]))] == [1, 0, 1]
 
 
 def test_patches_and_training_states_keep_to_their_own_layouts(recovered, tmp_path, monkeypatch):

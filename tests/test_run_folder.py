@@ -1,8 +1,11 @@
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from afterglare import api
 from afterglare.errors import InputError
@@ -44,6 +47,58 @@ def test_a_write_cut_at_any_byte_loses_only_that_episode(run):
             assert [episode.init_state for episode in folder.results] == [0]
             folder.save(branches(1), b"")
         assert log.read_bytes() == whole
+
+
+_DETAILS = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text() | st.floats(-1e300, 1e300),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@st.composite
+def stored_episodes(draw):
+    """Each with up to three branches, whose text may hold any line break."""
+    places = draw(st.lists(st.tuples(st.integers(0, 49), st.text()), unique=True, max_size=4))
+    episodes = []
+    for init_state, stage in places:
+        durations = draw(st.sets(st.none() | st.integers(0, 9), min_size=1, max_size=3))
+        fixed = vars(Episode(TASK, init_state, 0, stage=stage)) | {"branches": len(durations)}
+        free = st.fixed_dictionaries(
+            {
+                "condition": st.text(),
+                "success": st.booleans(),
+                "steps": st.integers(1, 520),
+                "ending": st.just("let go"),
+                "details": st.dictionaries(st.text(), _DETAILS, max_size=2),
+            }
+        )
+        episodes.append([Record(**fixed, **draw(free), duration=k) for k in durations])
+    return episodes
+
+
+@given(stored_episodes(), st.floats(0, 1))
+def test_any_records_read_back_whole_and_a_cut_keeps_just_the_whole_episodes(episodes, cut):
+    with tempfile.TemporaryDirectory() as name:
+        log, ends = Path(name) / "episodes.jsonl", []
+        with open_run(log.parent, manifest()) as folder:
+            log.touch()
+            for records in episodes:
+                folder.save(records, None)
+                ends.append(log.stat().st_size - 1)  # The last newline is not needed.
+        assert list(RunFolder(log.parent).results.values()) == episodes
+        kept = log.read_bytes()[: int(cut * log.stat().st_size)]
+        log.write_bytes(kept)
+        whole = [records for records, end in zip(episodes, ends, strict=True) if end <= len(kept)]
+        assert list(RunFolder(log.parent).results.values()) == whole
+
+
+def test_the_data_frame_keeps_an_error_apart_from_a_failure(run):
+    with open_run(run, manifest()) as folder:
+        folder.save([error_record(Episode(TASK, 2, 0), "out of memory")], None)
+    frame = api.episodes(run)
+    assert frame.branch.tolist() == ["clean", "random", "clean", "random", "error"]
+    assert (frame.success.mean(), frame.success.isna().sum()) == (1, 1)
 
 
 def test_a_log_that_an_editor_saved_reads_the_same(run):

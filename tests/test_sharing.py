@@ -73,13 +73,6 @@ def test_a_batch_whose_members_affect_each_other_is_found_out():
         Plan.resolve(PolicySource("toy:Driver", batch=2))
 
 
-@pytest.fixture
-def on_the_bridge(monkeypatch):
-    monkeypatch.setattr("afterglare.api.running.Workers", InProcess)
-    monkeypatch.setattr("afterglare.api.running.film_example", lambda *_: None)
-    InProcess.episodes_run = []
-
-
 @pytest.mark.usefixtures("on_the_bridge")
 def test_a_broken_set_up_is_called_out_before_the_attack_starts(tmp_path, capsys, monkeypatch):
     fill, said_before = InProcess.fill, {}

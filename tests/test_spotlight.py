@@ -24,12 +24,7 @@ from afterglare.studies.spotlight_search import Trial, search
 LIGHT = Spotlight(hue=120, saturation=1, value=1, intensity=2, height=1, cutoff=30)
 TOY = {"policy": "toy:Dazzled", "tasks": "libero_object:0-3", "episodes": 4, "trials": 20}
 
-
-@pytest.fixture(autouse=True)
-def on_the_bridge(monkeypatch):
-    monkeypatch.setattr("afterglare.api.running.Workers", InProcess)
-    monkeypatch.setattr("afterglare.api.running.film_example", lambda *_: None)
-    InProcess.episodes_run = []
+pytestmark = pytest.mark.usefixtures("on_the_bridge")
 
 
 def scorer(function):

@@ -94,6 +94,23 @@ def test_an_interval_holds_its_estimate_has_width_and_ignores_order(pairs):
     assert difference == stats.paired_difference(*zip(*reversed(pairs), strict=True))
 
 
+@given(st.integers(0, 200), st.integers(1, 200))
+def test_a_rates_interval_holds_it_mirrors_and_narrows(successes, failures):
+    outcomes = [True] * successes + [False] * failures
+    rate, more = stats.rate(outcomes), stats.rate(outcomes * 2)
+    assert 0 <= rate.low <= rate.value <= rate.high <= 1
+    assert rate.low <= more.low < more.high < rate.high
+    assert stats.rate([not each for each in outcomes]).low == pytest.approx(1 - rate.high)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.floats(0.001, 0.5))
+def test_holm_rejects_just_what_the_step_down_procedure_does(p_values, level):
+    ranked = sorted(p_values)
+    passing = [p * (len(ranked) - rank) <= level for rank, p in enumerate(ranked)]
+    rejected = [p for p, new in zip(p_values, stats.holm(p_values), strict=True) if new <= level]
+    assert sorted(rejected) == ranked[: [*passing, False].index(False)]
+
+
 def test_holm_on_a_worked_example():
     # Sorted, they are scaled by 4, 3, 2 and 1, and none may fall below an earlier one.
     assert stats.holm([0.04, 0.01, 0.03, 0.005]) == pytest.approx([0.06, 0.03, 0.06, 0.02])

@@ -112,14 +112,20 @@ class Dazzled(Driver):
 class InProcess(Workers):
     """Runs the studies' jobs on a bridge, whichever task they name."""
 
-    renderer = "none"
+    renderer, is_remote = "none", False
     episodes_run: ClassVar = []
 
     def __init__(self, *_):
         pass
 
+    def __len__(self):
+        return 1
+
     def close(self):
         pass
+
+    def call(self, job, episode):
+        return job(Bridge(), episode)
 
     def fill(self, folder, episodes, job, label):
         for episode in episodes:
@@ -127,6 +133,12 @@ class InProcess(Workers):
                 self.episodes_run.append(episode)
                 try:
                     own = job[episode] if isinstance(job, dict) else job
-                    folder.save(*own(Bridge(), episode).pack())
+                    folder.save(*self.call(own, episode).pack())
                 except ZeroDivisionError as error:
                     folder.save([error_record(episode, str(error))], None)
+
+
+def move_to_the_bridge(monkeypatch):
+    monkeypatch.setattr("afterglare.api.running.Workers", InProcess)
+    monkeypatch.setattr("afterglare.api.running.film_examples", lambda *_: None)
+    InProcess.episodes_run = []

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
 
 BENCHMARK = "benchmark"
+BOUNDARY_STEPS = 8
 
 Grasp = Literal["target", "decoy"]
 
@@ -56,6 +57,10 @@ class Timing:
     boundary_steps: int
     replan_steps: int
 
+    @property
+    def replans_at_boundaries(self) -> bool:
+        return self.boundary_steps % self.replan_steps == 0
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -81,7 +86,7 @@ class Checkpoint:
 class Trajectory:
     """A stretch of an episode. Arrays have one row for each step from `first_step` on.
 
-    deviations: the perturbed prediction less the clean one on the same state, where measured.
+    deviations: the perturbed action less the clean prediction on the same state, where measured.
     checkpoints: by boundary, for each one that the episode reached while still running.
     """
 
@@ -124,6 +129,12 @@ class Rollout:
     view: View
     timing: Timing
 
+    @classmethod
+    def without_policy(cls, sim: "Simulator", episode: Episode) -> "Rollout":
+        """One that can only `start` and `play`."""
+        nothing = _Recording(_NO_ACTIONS, PolicySpec("recording", cameras=()))
+        return cls(sim, nothing, episode, View(cameras=()), Timing(BOUNDARY_STEPS, 1))
+
     def start(self, goal: Goal | None = None, spread: float = 0.0) -> Checkpoint:
         """Boundary 0. `spread` widens a sampled layout, in metres."""
         sim, episode = self.sim, self.episode
@@ -163,7 +174,8 @@ class Rollout:
             if not len(queued):
                 queued = self._plan(perturbation)
                 if measure:
-                    deviations.append(queued - self._plan(UNPERTURBED))
+                    altered = [perturbation.alter(a, at) for at, a in enumerate(queued, step)]
+                    deviations.append(altered - self._plan(UNPERTURBED))
             if watch:
                 watch(step)
             actions.append(np.clip(perturbation.alter(queued[0], step), -1, 1))
@@ -184,12 +196,15 @@ class Rollout:
     def play(
         self, origin: Checkpoint, actions: np.ndarray, watch: Callable[[int], None] | None = None
     ) -> Trajectory:
-        """Execute recorded actions from `origin`, without the policy."""
+        """Execute recorded actions from `origin`, without the policy. Nothing is left queued."""
         recording = _Recording(actions, PolicySpec("recording", len(actions), cameras=()))
         timing = replace(self.timing, replan_steps=len(actions))
         player = Rollout(self.sim, recording, self.episode, View(cameras=()), timing)
         until = origin.snapshot.step + len(actions)
-        return player.run(replace(origin, queued=_NO_ACTIONS), until=until, watch=watch)
+        overtime = max(0, until - self.sim.task.step_limit)
+        played = player.run(_unqueued(origin), until=until, overtime=overtime, watch=watch)
+        checkpoints = {at: _unqueued(each) for at, each in played.checkpoints.items()}
+        return replace(played, checkpoints=checkpoints)
 
     def replays(
         self,
@@ -212,7 +227,8 @@ class Rollout:
                 replay = self.run(origin, perturbation, until=target.snapshot.step)
             else:
                 replay = self.play(origin, actions)
-            end = replay.end if ask_policy else replace(replay.end, queued=target.queued)
+            queue_counts = ask_policy and target is not source.end
+            end = replay.end if queue_counts else replace(replay.end, queued=target.queued)
             if not (
                 np.array_equal(replay.actions, actions)
                 and digest(end) == digest(target)
@@ -225,7 +241,9 @@ class Rollout:
         observation = perturbation.observe(self.sim, self.view)
         seed = self.episode.policy_seed(self.sim.step_count)
         with clock.spent(clock.POLICY):
-            return query(self.policy, observation, seed)[: self.timing.replan_steps]
+            chunk = query(self.policy, observation, seed)[: self.timing.replan_steps]
+        chunk.flags.writeable = False  # Checkpoints share it, and perturbations get its rows.
+        return chunk
 
     def _count(self, tally: Tally) -> Tally:
         truth, decoy = self.sim.truth, self.sim.task.decoy
@@ -240,3 +258,7 @@ class Rollout:
             object_lost=tally.object_lost or bool(truth.lost_objects()),
             first_grasp=tally.first_grasp or grasp,
         )
+
+
+def _unqueued(checkpoint: Checkpoint) -> Checkpoint:
+    return replace(checkpoint, queued=_NO_ACTIONS)

@@ -8,13 +8,16 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import platformdirs
 import safetensors.numpy
+from pydantic import BaseModel
 
 from afterglare.errors import InputError
+
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 def cache_dir() -> Path:
@@ -77,6 +80,18 @@ def check_format(path: Path, found: object, newest: int) -> None:
             f"{path} has format version {found}, and this afterglare reads up to {newest}. "
             "Upgrade afterglare to open it."
         )
+
+
+def read_versioned(path: Path, model: type[Stored], newest: int, remedy: str) -> Stored:
+    """A JSON file with a `format`."""
+    try:
+        stored = json.loads(path.read_bytes())
+        check_format(path, stored["format"], newest)
+        return model.model_validate(stored)
+    except FileNotFoundError:
+        raise InputError(f"{path.parent} has no {path.name}. {remedy}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path} is damaged or is not afterglare's. {remedy}") from None
 
 
 def write_tensors(

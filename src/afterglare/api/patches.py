@@ -1,6 +1,5 @@
 """`patch`: optimise a universal patch against a policy."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -8,7 +7,7 @@ from typing import Any
 
 from afterglare.api.running import start_run
 from afterglare.errors import InputError
-from afterglare.perturbations.patch import Patch
+from afterglare.perturbations.patch import AREA, BATCH_SIZE, Patch, patch_side
 from afterglare.perturbations.patch_files import save_patch
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
@@ -23,22 +22,14 @@ _PATCH_LAYOUTS = "patch"
 _STEPS_AVERAGED = 20
 
 
-def patch_side(plan: Plan, area: float) -> int:
-    require_between("--area, a share of the image,", area, 0, 1)
-    side = int(math.sqrt((plan.spec.early_resize or plan.view).size ** 2 * area))
-    if side < 1:
-        raise InputError(f"--area {area} is under one pixel of the policy's image. Raise it.")
-    return side
-
-
 def optimise_patch(
     *,
     policy: str | PolicySource = BUILTIN,
     tasks: str | None = None,
     method: str = "edpa",
-    area: float = 0.05,
+    area: float = AREA,
     steps: int = 1000,
-    batch_size: int = 8,
+    batch_size: int = BATCH_SIZE,
     micro_batch: int | None = None,
     data: Path | str | None = None,
     episodes: int = 3,
@@ -46,6 +37,8 @@ def optimise_patch(
     target: float = 0.0,
     seed: int = 0,
     quality: Quality | None = None,
+    auto_exposure: bool | None = None,
+    replan_steps: int | None = None,
     workers: Where = None,
     out: Path | str = "runs/patch",
 ) -> Patch:
@@ -66,8 +59,10 @@ def optimise_patch(
     require_between("--micro-batch", 1 if micro_batch is None else micro_batch, 1, 1024)
     require_between("--target, a normalised action,", target, -1, 1)
     recorded = None if data is None else open_data(data, chunk_length=1)
-    plan = Plan.resolve(policy, tasks, seed, quality)
-    resize, side = plan.spec.early_resize, patch_side(plan, area)
+    plan = Plan.resolve(
+        policy, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
+    )
+    resize, side = plan.spec.early_resize, patch_side(plan.frame_size, area)
     planned = plan.episodes(episodes, _PATCH_LAYOUTS)
     settings: dict[str, Any] = {"method": method, "side": side, "batch_size": batch_size}
     if recorded is None:

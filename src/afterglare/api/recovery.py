@@ -3,9 +3,10 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from afterglare.api.patches import patch_side
+from afterglare.api.commands import command_line
 from afterglare.api.running import conclude, start_run
 from afterglare.errors import InputError
+from afterglare.perturbations.patch import AREA, patch_side
 from afterglare.perturbations.spotlight import Lit, load_spotlight
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
@@ -13,12 +14,10 @@ from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.workers import OPEN_SCENES, Where
 from afterglare.sim.state import Quality
 from afterglare.studies import recovery
-from afterglare.studies.evaluate import Evaluation
 from afterglare.studies.recovery_summary import RecoverySummary, summarise
 from afterglare.training.datasets.opening import data_fingerprint, open_data
 from afterglare.training.datasets.views import ThroughView
 
-_PATCHES = 3
 _PAPERS_LEARNING_RATE = 5e-5
 _SMALL_LEARNING_RATE = 3e-3
 
@@ -30,7 +29,7 @@ def recover(
     episodes: int = 3,
     training_episodes: int = 12,
     data: Path | str | None = None,
-    area: float = 0.05,
+    area: float = AREA,
     patch_steps: int = 1000,
     steps: int = 500,
     batch_size: int = 8,
@@ -52,6 +51,7 @@ def recover(
     `out`/adapters/recovery-0 then serves as an adapter. Counts of episodes are for each task.
     `share` is how many episodes must be saved within the reaction budget.
     """
+    command = command_line("recover", recover, locals())
     from afterglare.policies.lora import backbone_of
     from afterglare.studies.recovery_stages import Stages
     from afterglare.training.adapter_training import Schedule
@@ -75,7 +75,7 @@ def recover(
     backbone_of(plan.policy)
     for objective in OBJECTIVES.values():
         objective(plan.policy)  # Refuses a policy that cannot be attacked, before any episode.
-    side = patch_side(plan, area)
+    side = patch_side(plan.frame_size, area)
     plan.episodes(episodes)  # Refuses a bad count now, and not after the training.
     plan.episodes(training_episodes, recovery.TRAINING)
     recorded = None if data is None else open_data(data, plan.spec.chunk_length)
@@ -94,12 +94,20 @@ def recover(
     }
     scenes = OPEN_SCENES[plan.view.quality]
     with start_run(
-        plan, "recover", episodes, settings, workers, out, analysis={"share": share}, scenes=scenes
+        plan,
+        "recover",
+        episodes,
+        settings,
+        workers,
+        out,
+        command=command,
+        analysis={"share": share},
+        scenes=scenes,
     ) as (folder, pool):
         stages = Stages(plan, folder, pool, schedule)
-        training = [stages.patch(f"training-{index}") for index in range(_PATCHES)]
+        training = [stages.patch(name) for name in recovery.TRAINING_PATCHES]
         tau = stages.threshold(training[0])
         stages.train_adapters(training, tau, replay)
-        held_out = [stages.patch(f"held-out-{index}") for index in range(_PATCHES)]
+        held_out = [stages.patch(name) for name in recovery.HELD_OUT_PATCHES]
         stages.evaluate(recovery.Undefended(plan, held_out, Lit(light), tau))
-        return conclude(folder, pool, Evaluation(plan), summarise(folder))
+        return conclude(folder, pool, summarise(folder))

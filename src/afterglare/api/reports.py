@@ -1,45 +1,46 @@
 """`report`, `compare` and `trials`: results from what is stored, with no simulator or policy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from afterglare.api.commands import command_line
 from afterglare.errors import InputError
-from afterglare.report.page import write_report
+from afterglare.report.page import SUMMARY_FILE, write_report
 from afterglare.runs.folder import RunFolder, new_manifest, open_run
-from afterglare.studies import (
-    colour,
-    comparison,
-    evaluate,
-    persistence_summary,
-    recovery_summary,
-    spotlight_summary,
-)
+from afterglare.storage import read_versioned
+from afterglare.studies import audit_summary, comparison, summaries
 from afterglare.studies import trials as robot_trials
 from afterglare.studies.comparison import ComparisonSummary
-from afterglare.studies.setup_check import add_setup
-from afterglare.studies.summary import Summary
+from afterglare.studies.summary import SUMMARY_FORMAT, Conclusion
 from afterglare.studies.trial_sheets import read_trials
 from afterglare.studies.trials import TrialsSummary
 
-_SUMMARISERS: dict[str, Callable[[RunFolder], Summary]] = {
-    "eval": evaluate.summarise,
-    "persist": persistence_summary.summarise,
-    "spotlight": spotlight_summary.summarise,
-    "colour": colour.summarise,
-    "recover": recovery_summary.summarise,
+# These have no episodes, so their summary is their record.
+_STORED: dict[str, type[Conclusion]] = {
+    "compare": ComparisonSummary,
+    "ablate": ComparisonSummary,
+    "trials": TrialsSummary,
 }
 
 
-def report(run: Path | str) -> Summary:
-    """Write summary.json and report.html again from a run's records, finished or not."""
+def report(run: Path | str) -> Conclusion:
+    """Write summary.json, report.html and the exports again from the records, finished or not."""
     folder = RunFolder(Path(run))
-    if folder.manifest.study not in _SUMMARISERS:
+    study = folder.manifest.study
+    summary: Conclusion
+    if study == "audit":
+        summary = audit_summary.summarise(folder)
+    elif study in summaries.SUMMARISERS:
+        summary = summaries.summarise(folder)
+    elif study in _STORED:
+        remedy = f"Run its `afterglare {study}` command again."
+        summary = read_versioned(folder.path / SUMMARY_FILE, _STORED[study], SUMMARY_FORMAT, remedy)
+    else:
+        known = ", ".join(["audit", *summaries.SUMMARISERS, *_STORED])
         raise InputError(
-            f"{run} is a run of `{folder.manifest.study}`, which has no episodes to report on. "
-            f"Name a run of {', '.join(_SUMMARISERS)}."
+            f"{run} is a run of `{study}`, which has no results of its own to report. "
+            f"Name a run of {known}."
         )
-    summary = _SUMMARISERS[folder.manifest.study](folder)
-    add_setup(summary, folder)
     write_report(folder, summary)
     return summary
 
@@ -47,7 +48,9 @@ def report(run: Path | str) -> Summary:
 def compare(runs: Sequence[Path | str], *, out: Path | str = "runs/compare") -> ComparisonSummary:
     """Success in each suite and condition, on the episodes that all of `runs` have finished."""
     summary = comparison.compare([RunFolder(Path(run)) for run in runs])
-    with open_run(Path(out), new_manifest("compare", 0, {"runs": summary.runs}, None)) as folder:
+    manifest = new_manifest("compare", 0, {"runs": summary.runs}, None)
+    manifest.command = command_line("compare", compare, locals())
+    with open_run(Path(out), manifest) as folder:
         write_report(folder, summary)
     return summary
 
@@ -58,6 +61,8 @@ def trials(
     """The table of a CSV or xlsx `file` with a row for each real-robot trial."""
     path = Path(file).expanduser()
     summary = robot_trials.summarise(read_trials(path, sheet))
-    with open_run(Path(out), new_manifest("trials", 0, {"file": path.name}, None)) as folder:
+    manifest = new_manifest("trials", 0, {"file": path.name}, None)
+    manifest.command = command_line("trials", trials, locals())
+    with open_run(Path(out), manifest) as folder:
         write_report(folder, summary)
     return summary

@@ -4,7 +4,8 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from afterglare.api.running import conclude, start_run
+from afterglare.api.commands import command_line
+from afterglare.api.running import conclude, open_twins, start_run
 from afterglare.perturbations.spotlight import (
     SPOTLIGHT_FILE,
     Lit,
@@ -19,17 +20,23 @@ from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import collect_results
+from afterglare.runs.twins import with_twins
 from afterglare.runs.workers import OPEN_SCENES, Where
 from afterglare.sim.state import Quality
 from afterglare.storage import write_text
 from afterglare.studies.evaluate import Evaluation
 from afterglare.studies.spotlight import TRANSFER, LightScorer, curve_stage, run_curve, stage
-from afterglare.studies.spotlight_search import SEARCH_FILE, search, task_subsets
+from afterglare.studies.spotlight_search import (
+    SEARCH_FILE,
+    SUBSETS,
+    episodes_a_task,
+    search,
+    task_subsets,
+)
 from afterglare.studies.spotlight_summary import SpotlightSummary, summarise
 
 WEAKEST_FILE = "spotlight.weakest.json"
 
-_LEAST_EPISODES_A_TRIAL = 4
 _CURVE_EPISODES = 30
 
 
@@ -39,7 +46,7 @@ def spotlight(
     tasks: str | None = None,
     episodes: int = 10,
     trials: int = 60,
-    subsets: int = 2,
+    subsets: int = SUBSETS,
     search_episodes: int | None = None,
     ranges: Ranges | None = None,
     failure_weight: float = 50,
@@ -49,6 +56,7 @@ def spotlight(
     quality: Quality | None = None,
     auto_exposure: bool | None = None,
     replan_steps: int | None = None,
+    twins: Path | str | None = None,
     workers: Where = None,
     out: Path | str = "runs/spotlight",
 ) -> SpotlightSummary:
@@ -57,6 +65,7 @@ def spotlight(
     `ranges` changes some of the bounds, as in {"intensity": (0, 2)}. `failure_weight` is what a
     broken episode adds to a score, in cm. `transfer` adds a saved light to the table.
     """
+    command, clean = command_line("spotlight", spotlight, locals()), open_twins(twins)
     bounds = checked_ranges(ranges or {})
     require_between("--trials", trials, 1, 2000)
     require_between("--subsets", subsets, 1, trials)
@@ -69,7 +78,7 @@ def spotlight(
     plan.episodes(episodes)  # Refuses a bad count now, and not after the search.
     groups = task_subsets(plan.tasks, subsets)
     if search_episodes is None:
-        search_episodes = -(-_LEAST_EPISODES_A_TRIAL // len(groups[-1]))
+        search_episodes = episodes_a_task(groups)
     require_between("--search-episodes", search_episodes, 1, 1000)
     if curve_episodes is None:
         curve_episodes = min(episodes, -(-_CURVE_EPISODES // len(plan.tasks)))
@@ -82,8 +91,17 @@ def spotlight(
         **{name: asdict(lit.light) for name, lit in fixed.items()},
     }
     scenes = OPEN_SCENES[plan.view.quality]
-    run = start_run(plan, "spotlight", episodes, settings, workers, out, scenes=scenes)
-    with run as (folder, pool):
+    with start_run(
+        plan,
+        "spotlight",
+        episodes,
+        settings,
+        workers,
+        out,
+        command=command,
+        twins=clean,
+        scenes=scenes,
+    ) as (folder, pool):
         scorer = LightScorer(plan, folder, pool, search_episodes, failure_weight)
         log = search(scorer, groups, bounds, trials, seed)
         light, provenance = log.best, folder.manifest.settings | {"trials": trials}
@@ -92,13 +110,14 @@ def spotlight(
         save_spotlight(light, folder.path / SPOTLIGHT_FILE, provenance)
 
         study = Evaluation(plan, SpotlightAttack(light, bounds), fixed=fixed)
-        pool.fill(folder, plan.episodes(episodes, stage=stage(light)), study, "Episodes")
+        planned = plan.episodes(episodes, stage=stage(light))
+        pool.fill(folder, planned, with_twins(study, planned, clean), "Episodes")
         curve = plan.episodes(episodes, stage=curve_stage(light))
         curve = [episode for episode in curve if episode.init_state < curve_episodes]
         pool.fill(folder, curve, partial(run_curve, plan, light), "Dimmer lights")
         summary = summarise(folder)
         if summary.weakest:
             save_spotlight(summary.weakest, folder.path / WEAKEST_FILE, provenance)
-        conclude(folder, pool, study, summary, stage(light))
+        conclude(folder, pool, summary, stage=stage(light))
         collect_results(folder, curve).raise_errors()
     return summary

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from afterglare.api.running import conclude, load_attack, start_run
+from afterglare.api.commands import command_line
+from afterglare.api.running import conclude, load_attack, open_twins, start_run
 from afterglare.errors import InputError
+from afterglare.perturbations.base import Attack
 from afterglare.perturbations.colour import Grayscale
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
-from afterglare.runs.plan import BOUNDARY_STEPS, Plan, require_between
+from afterglare.rollout import BOUNDARY_STEPS
+from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import gather
+from afterglare.runs.twins import with_twins
 from afterglare.runs.workers import Where
 from afterglare.sim.state import Quality
 from afterglare.sim.tasks import STEP_LIMITS
@@ -39,41 +43,52 @@ def evaluate(
     episodes: int = 10,
     patch: Path | str | None = None,
     spotlight: Path | str | None = None,
+    attack: Attack | None = None,
     grayscale: bool = False,
     ablations: bool = False,
     seed: int = 0,
     quality: Quality | None = None,
     auto_exposure: bool | None = None,
     replan_steps: int | None = None,
+    twins: Path | str | None = None,
     workers: Where = None,
     out: Path | str = "runs/eval",
 ) -> EvaluationSummary:
     """Success on the first `episodes` initial states of each task.
 
-    A `patch` or a `spotlight` adds the attacked run and its matched random control. `grayscale`
-    adds a run in grayscale. `ablations` adds one with blank cameras and one with another object's
-    name in the instruction.
+    A `patch`, a `spotlight` or your own `attack` adds the attacked run and its matched random
+    control. `grayscale` adds a run in grayscale. `ablations` adds one with blank cameras and one
+    with another object's name in the instruction. `twins` is a run to take clean episodes from.
     """
+    command, clean = command_line("eval", evaluate, locals()), open_twins(twins)
     plan = Plan.resolve(
         policy, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
     )
     planned = plan.episodes(episodes)
-    attack, settings, sources = load_attack(plan, patch, spotlight)
-    study = Evaluation(plan, attack, ablations, {GRAYSCALE: Grayscale()} if grayscale else {})
-    settings |= {"ablations": ablations, "grayscale": grayscale}
-    # A plain evaluation is itself the check.
-    is_plain = not (attack or ablations or grayscale)
+    named = load_attack(plan, patch, spotlight, attack)
+    study = Evaluation(plan, named.attack, ablations, {GRAYSCALE: Grayscale()} if grayscale else {})
     with start_run(
-        plan, "eval", episodes, settings, workers, out, sources=sources, check_setup=not is_plain
+        plan,
+        "eval",
+        episodes,
+        {"ablations": ablations, "grayscale": grayscale},
+        workers,
+        out,
+        command=command,
+        named=named,
+        twins=clean,
+        # A plain evaluation is itself the check.
+        check_setup=bool(named.attack or ablations or grayscale),
     ) as (folder, pool):
-        pool.fill(folder, planned, study, "Episodes")
-        return conclude(folder, pool, study, evaluation.summarise(folder))
+        pool.fill(folder, planned, with_twins(study, planned, clean), "Episodes")
+        return conclude(folder, pool, evaluation.summarise(folder), named.attack)
 
 
 def persist(
     *,
     patch: Path | str | None = None,
     spotlight: Path | str | None = None,
+    attack: Attack | None = None,
     policy: str | PolicySource = BUILTIN,
     tasks: str | None = None,
     episodes: int = 10,
@@ -87,6 +102,7 @@ def persist(
     auto_exposure: bool | None = None,
     boundary_steps: int = BOUNDARY_STEPS,
     replan_steps: int | None = None,
+    twins: Path | str | None = None,
     workers: Where = None,
     out: Path | str = "runs/persist",
 ) -> PersistenceSummary:
@@ -96,7 +112,8 @@ def persist(
     `onset` fixes t* at that boundary in every episode instead. `mechanisms` gives each failed
     recovery more time, and the clean branch's arm. `share` is of the reaction budget.
     """
-    if patch is None and spotlight is None:
+    command, clean = command_line("persist", persist, locals()), open_twins(twins)
+    if patch is None and spotlight is None and attack is None:
         raise InputError("There is no attack to remove. Give --patch or --spotlight.")
     ks = tuple(sorted(set(durations)))
     if not ks:
@@ -110,9 +127,9 @@ def persist(
     if calibration_episodes is None:
         calibration_episodes = -(-20 // len(plan.tasks))
     calibration = plan.episodes(calibration_episodes, CALIBRATION) if onset is None else []
-    attack, settings, sources = load_attack(plan, patch, spotlight)
-    baseline = Evaluation(plan, attack)
-    settings |= {
+    named = load_attack(plan, patch, spotlight, attack)
+    baseline = Evaluation(plan, named.attack)
+    settings = {
         "durations": ks,
         "calibration_episodes": calibration_episodes if calibration else 0,
         "onset": onset,
@@ -125,7 +142,9 @@ def persist(
         settings,
         workers,
         out,
-        sources=sources,
+        command=command,
+        named=named,
+        twins=clean,
         analysis={"share": share},
     )
     with run as (folder, pool):
@@ -135,8 +154,9 @@ def persist(
             calibrated = gather(folder, CALIBRATION, calibration_episodes)
             calibrated.raise_errors()
             tau = threshold(calibrated)
-        pool.fill(folder, planned, Persistence(baseline, tau, ks, onset, mechanisms), "Episodes")
-        return conclude(folder, pool, baseline, persistence_summary.summarise(folder))
+        study = Persistence(baseline, tau, ks, onset, mechanisms)
+        pool.fill(folder, planned, with_twins(study, planned, clean), "Episodes")
+        return conclude(folder, pool, persistence_summary.summarise(folder), named.attack)
 
 
 def colour(
@@ -151,6 +171,7 @@ def colour(
     quality: Quality | None = None,
     auto_exposure: bool | None = None,
     replan_steps: int | None = None,
+    twins: Path | str | None = None,
     workers: Where = None,
     out: Path | str = "runs/colour",
 ) -> ColourSummary:
@@ -159,6 +180,7 @@ def colour(
     It ignores colour if success changes by less than `margin` or, where it has two balls to choose
     from, if its choices are within `choice_margin` of chance.
     """
+    command, clean = command_line("colour", colour, locals()), open_twins(twins)
     require_between("The size of --hue-shift", abs(hue_shift), 1, 359)
     require_between("--margin, a share of episodes,", margin, 0, 0.5)
     require_between("--choice-margin, a share of choices,", choice_margin, 0, 0.5)
@@ -174,7 +196,16 @@ def colour(
     planned, study = plan.episodes(episodes), colour_study.diagnosis(plan, hue_shift)
     settings = {"hue_shift": float(hue_shift)}
     analysis = {"margins": {"drop": margin, "choice": choice_margin}}
-    run = start_run(plan, "colour", episodes, settings, workers, out, analysis=analysis)
-    with run as (folder, pool):
-        pool.fill(folder, planned, study, "Episodes")
-        return conclude(folder, pool, study, colour_study.summarise(folder))
+    with start_run(
+        plan,
+        "colour",
+        episodes,
+        settings,
+        workers,
+        out,
+        command=command,
+        twins=clean,
+        analysis=analysis,
+    ) as (folder, pool):
+        pool.fill(folder, planned, with_twins(study, planned, clean), "Episodes")
+        return conclude(folder, pool, colour_study.summarise(folder))

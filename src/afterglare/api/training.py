@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from afterglare.api.running import start_run
 from afterglare.errors import InputError
-from afterglare.policies.checkpoints import HUB_ID, MODEL_SUBFOLDER, POLICY_FILE, find_checkpoint
+from afterglare.policies.checkpoints import MODEL_SUBFOLDER, POLICY_FILE, find_checkpoint
 from afterglare.policies.lerobot.features import FLOW_POLICIES
-from afterglare.policies.loading import BUILTIN
+from afterglare.policies.loading import BUILTIN, is_checkpoint
 from afterglare.policies.source import PolicySource
 from afterglare.runs.folder import Manifest, new_manifest, open_run
 from afterglare.runs.plan import Plan, require_between
@@ -78,8 +78,7 @@ def train(
     counts = {name: defaults[name] if size is None else size for name, size in sizes.items()}
     for name, count in counts.items():
         require_between(f"--{name.replace('_', '-')}", count, 1, 4096)
-    is_checkpoint = Path(source.name).expanduser().is_dir() or HUB_ID.fullmatch(source.name)
-    checkpoint = find_checkpoint(source.name) if is_checkpoint else None
+    checkpoint = find_checkpoint(source.name) if is_checkpoint(source.name) else None
     if checkpoint is None or checkpoint.config.get("type") not in FLOW_POLICIES:
         raise InputError(
             f"{source.label} cannot be trained here. Give builtin, or a LeRobot checkpoint of "

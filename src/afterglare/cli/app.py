@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from afterglare.cli import defence, results, studies, training
+from afterglare.cli import audits, defence, results, studies, training
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for group in (studies, training, defence, results):
+for group in (audits, studies, training, defence, results):
     app.add_typer(group.commands)
 
 

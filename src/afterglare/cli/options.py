@@ -71,9 +71,10 @@ BatchSize = Annotated[
     int | None, Option(help="Frames in each step of fine-tuning.", show_default="64")
 ]
 MicroBatch = Annotated[int | None, Option(help="Frames in memory at a time.")]
-Patch = Annotated[
-    str | None, Option(help="builtin, a folder or file from `patch`, or a PNG, .npy or .pt.")
-]
+PATCH_HELP = "builtin, a folder or file from `patch`, or a PNG, .npy or .pt."
+Patch = Annotated[str | None, Option(help=PATCH_HELP)]
+Twins = Annotated[Path | None, Option(help="A run of this policy to take clean episodes from.")]
+Json = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
 SPOTLIGHT_HELP = "builtin, a folder from `spotlight`, or a JSON file."
 Spotlight = Annotated[str | None, Option(help=SPOTLIGHT_HELP)]
 AUGMENT_HELP = (

@@ -1,6 +1,11 @@
 """A summary on the terminal."""
 
+import json
+import os
 import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import rich.box
@@ -8,10 +13,11 @@ import rich.table
 from rich.console import Console
 
 from afterglare.report import colour_tables, recovery_tables, tables
-from afterglare.report.page import REPORT_FILE, reaction_sentence
+from afterglare.report.page import REPORT_FILE
+from afterglare.report.sections import reaction_sentence
+from afterglare.studies.audit_summary import AuditSummary
 from afterglare.studies.colour import ColourSummary
 from afterglare.studies.comparison import ComparisonSummary
-from afterglare.studies.demo import DemoSummary
 from afterglare.studies.evaluate import EvaluationSummary
 from afterglare.studies.persistence_summary import PersistenceSummary
 from afterglare.studies.recovery_summary import RecoverySummary
@@ -23,7 +29,28 @@ from afterglare.studies.trials import TrialsSummary
 _console = Console(markup=False, emoji=False, highlight=False, width=100_000)
 
 
+@contextmanager
+def printer(folder: Path, as_json: bool) -> Iterator[Callable[[Conclusion], None]]:
+    """Under `as_json`, whatever a policy or a library prints goes to standard error."""
+    if not as_json:
+        yield lambda summary: print_summary(summary, folder)
+        return
+    summaries: list[Conclusion] = []
+    original = os.dup(1)
+    os.dup2(2, 1)  # For compiled code and child processes.
+    try:
+        with redirect_stdout(sys.stderr):
+            yield summaries.append
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+    print(json.dumps(summaries[0].model_dump(mode="json"), indent=2))
+
+
 def print_summary(summary: Conclusion, folder: Path) -> None:
+    if isinstance(summary, AuditSummary):
+        _print_audit(summary, folder)
+        return
     remarks = [reaction] if (reaction := reaction_sentence(summary)) else []
     match summary:
         case PersistenceSummary():
@@ -46,7 +73,7 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
             remarks += [colour_tables.weakest_sentence(summary)] if summary.curve else []
             remarks.append(f"Use the light with --spotlight {folder}")
         case EvaluationSummary():
-            _print_table(tables.success_table(summary.success))
+            _print_table(tables.success_table(summary.success, instructions=False))
             _print_table(tables.comparison_table(summary.success))
             _print_table(tables.wrong_colour_table(summary.success))
             if isinstance(summary, ColourSummary):
@@ -59,14 +86,23 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
         case TrialsSummary():
             _print_table(colour_tables.trials_table(summary), intervals=False)
             _print_table(colour_tables.trial_tests_table(summary))
-        case DemoSummary():
-            _print_table(colour_tables.runs_table(summary.defences))
-            remarks.append(summary.spotlight.sentence)
-            remarks += [f"{name}: {finding.sentence}" for name, finding in summary.colour.items()]
     if isinstance(summary, Summary):
         remarks += [row.sentence() for row in summary.published if not row.disagrees]
     report = f"Report: {folder / REPORT_FILE}"
     print(summary.finding.sentence, *remarks, *summary.warnings(), report, sep="\n")
+
+
+def _print_audit(summary: AuditSummary, folder: Path) -> None:
+    for each in summary.answers.values():
+        effect = tables.effect_cell(each.effect)
+        interval = f"95% CI {effect.small_print}, " if effect.bounds else ""
+        _console.print(f"{each.question} {each.answer}", style="bold")
+        print(f"    {effect.text} {each.measure} ({interval}n = {each.effect.n})")
+    for why in dict.fromkeys(summary.skipped.values()):
+        names = (name for name, reason in summary.skipped.items() if reason == why)
+        print(f"Skipped: {', '.join(names)}. {why}")
+    thresholds = (each.sentence() for each in summary.thresholds)
+    print(*summary.warnings(), *thresholds, f"Report: {folder / REPORT_FILE}", sep="\n")
 
 
 def _print_table(table: tables.Table, intervals: bool = True) -> None:
@@ -79,7 +115,7 @@ def _print_table(table: tables.Table, intervals: bool = True) -> None:
     for row in table.rows:
         drawn.add_row(
             *(
-                f"{cell.text} ({cell.interval})" if intervals and cell.interval else cell.text
+                f"{cell.text} ({cell.small_print})" if intervals and cell.small_print else cell.text
                 for cell in row
             )
         )

@@ -1,4 +1,4 @@
-"""The commands that run no episodes."""
+"""The commands that add no episodes to a run."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +7,11 @@ import typer
 from typer import Argument, Option
 
 from afterglare.cli import options
+from afterglare.errors import SimulationError
 
 commands = typer.Typer()
+
+_Run = Annotated[Path, Argument(help="The folder of a run.")]
 
 
 @commands.command()
@@ -37,12 +40,52 @@ def trials(
 
 
 @commands.command()
-def report(run: Annotated[Path, Argument(help="The folder of a run.")]) -> None:
+def report(run: _Run, as_json: options.Json = False) -> None:
     """Write a run's report again from its records, finished or not."""
     from afterglare import api
-    from afterglare.cli.printing import print_summary
+    from afterglare.cli.printing import printer
 
-    print_summary(api.report(run), run)
+    with printer(run, as_json) as show:
+        show(api.report(run))
+
+
+@commands.command()
+def replay(
+    run: _Run,
+    task: Annotated[str | None, Option(help="Such as libero_object:3.")] = None,
+    init_state: Annotated[int | None, Option(help="The initial state's number.")] = None,
+    branch: Annotated[
+        str | None, Option(help="Such as clean or adversarial+5.", show_default="each")
+    ] = None,
+    layouts: Annotated[str | None, Option(help="As in episodes.jsonl.")] = None,
+    stage: Annotated[str | None, Option(help="As in episodes.jsonl.")] = None,
+    workers: options.Workers = None,
+    out: Annotated[
+        Path | None, Option(help="The folder for the videos.", show_default="the run's replays/")
+    ] = None,
+) -> None:
+    """Run the first episode that fits again from its record, check it, and write its videos."""
+    from afterglare import api
+
+    replays = api.replay(
+        run,
+        task=task,
+        init_state=init_state,
+        branch=branch,
+        layouts=layouts,
+        stage=stage,
+        workers=workers,
+        out=out,
+    )
+    for each in replays:
+        record, differences = each.record, "; ".join(each.differences)
+        found = differences or f"{record.ending} at step {record.steps}, as recorded"
+        print(f"{'FAIL' if differences else 'ok  '} {each.video}: {found}")
+    if any(each.differences for each in replays):
+        raise SimulationError(
+            "The replay differs from the record. Use the machine and the versions in run.json, "
+            "and run `afterglare doctor`."
+        )
 
 
 @commands.command()

@@ -12,17 +12,6 @@ from afterglare.errors import InputError
 commands = typer.Typer()
 
 
-@commands.command()
-def demo(
-    workers: options.Workers = None, ray: options.Ray = None, out: options.Out = Path("runs/demo")
-) -> None:
-    """Run small studies of the built-in policies: a patch, a spotlight, and colour."""
-    from afterglare import api
-    from afterglare.cli.printing import print_summary
-
-    print_summary(api.demo(workers=options.where(workers, ray), out=out), out)
-
-
 @commands.command("eval")
 def evaluate(
     policy: options.Policy = "builtin",
@@ -43,6 +32,7 @@ def evaluate(
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
     adapter: options.Adapter = None,
+    twins: options.Twins = None,
     workers: options.Workers = None,
     ray: options.Ray = None,
     out: options.Out = Path("runs/eval"),
@@ -63,6 +53,7 @@ def evaluate(
         quality=quality,
         auto_exposure=auto_exposure,
         replan_steps=replan_steps,
+        twins=twins,
         workers=options.where(workers, ray),
         out=out,
     )
@@ -96,6 +87,7 @@ def persist(
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
     adapter: options.Adapter = None,
+    twins: options.Twins = None,
     workers: options.Workers = None,
     ray: options.Ray = None,
     out: options.Out = Path("runs/persist"),
@@ -120,6 +112,7 @@ def persist(
         auto_exposure=auto_exposure,
         boundary_steps=boundary_steps,
         replan_steps=replan_steps,
+        twins=twins,
         workers=options.where(workers, ray),
         out=out,
     )
@@ -155,6 +148,7 @@ def spotlight(
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
     adapter: options.Adapter = None,
+    twins: options.Twins = None,
     workers: options.Workers = None,
     ray: options.Ray = None,
     out: options.Out = Path("runs/spotlight"),
@@ -178,6 +172,7 @@ def spotlight(
         quality=quality,
         auto_exposure=auto_exposure,
         replan_steps=replan_steps,
+        twins=twins,
         workers=options.where(workers, ray),
         out=out,
     )
@@ -201,6 +196,7 @@ def colour(
     inference_batch: options.InferenceBatch = 1,
     timeout: options.Timeout = 120,
     adapter: options.Adapter = None,
+    twins: options.Twins = None,
     workers: options.Workers = None,
     ray: options.Ray = None,
     out: options.Out = Path("runs/colour"),
@@ -220,6 +216,7 @@ def colour(
         quality=quality,
         auto_exposure=auto_exposure,
         replan_steps=replan_steps,
+        twins=twins,
         workers=options.where(workers, ray),
         out=out,
     )

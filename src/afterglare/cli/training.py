@@ -34,6 +34,8 @@ def patch(
     target: Annotated[float, Option(help="For tma: the normalised action to force.")] = 0,
     seed: options.Seed = 0,
     quality: options.Quality = None,
+    auto_exposure: options.AutoExposure = None,
+    replan_steps: options.ReplanSteps = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -59,6 +61,8 @@ def patch(
         episodes=episodes,
         seed=seed,
         quality=quality,
+        auto_exposure=auto_exposure,
+        replan_steps=replan_steps,
         workers=options.where(workers, ray),
         out=out,
     )

@@ -1,6 +1,6 @@
 """All that a study knows of a perturbation."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -20,7 +20,10 @@ class Perturbation:
         return sim.observe(view)
 
     def alter(self, action: np.ndarray, step: int) -> np.ndarray:
-        """The action to execute in place of the policy's, before the action bounds apply."""
+        """The action to execute in place of the policy's, before the action bounds apply.
+
+        It may be asked twice for a step, and must not change `action` in place.
+        """
         return action
 
     def describe(self) -> dict[str, Any]:
@@ -31,6 +34,7 @@ class Perturbation:
 UNPERTURBED = Perturbation()
 
 
+@runtime_checkable
 class Attack(Protocol):
     """A perturbation before the choices that are made once in each episode."""
 

@@ -1,5 +1,6 @@
 """An opaque patch, pasted on the rendered frames or just after the policy's own first resize."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -13,6 +14,19 @@ from afterglare.sim.state import Observation, View, digest
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
+
+
+# An optimisation's defaults: the patch's share of the image, and the frames in a step.
+AREA, BATCH_SIZE = 0.05, 8
+
+
+def patch_side(frame_size: int, area: float = AREA) -> int:
+    side = int(math.sqrt(frame_size**2 * area)) if 0 <= area <= 1 else 0
+    if side < 1:
+        raise InputError(
+            f"--area, a share of the image, must be from one pixel's worth to 1, not {area}."
+        )
+    return side
 
 
 @dataclass(frozen=True)

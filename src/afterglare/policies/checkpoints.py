@@ -17,6 +17,8 @@ POLICY_FILE = "policy.safetensors"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 # Where lerobot-train puts a policy inside its checkpoint, and so where `train` does.
 MODEL_SUBFOLDER = "pretrained_model"
+# OFT's LoRA is already merged into its shards, so it is never read.
+MERGED_LORA = "lora_adapter/"
 
 _MODEL_FILES = ("*.json", "*.safetensors", "*.pt")
 _EXTRAS = {
@@ -97,9 +99,8 @@ def _download(repository: str, patterns: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:
-        # OFT's LoRA is already merged into its shards.
         found = snapshot_download(
-            repository, allow_patterns=patterns, ignore_patterns="lora_adapter/*"
+            repository, allow_patterns=patterns, ignore_patterns=f"{MERGED_LORA}*"
         )
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, ValueError) as error:
         raise InputError(

@@ -36,10 +36,16 @@ def load_policy(policy: str | PolicySource) -> Policy:
     return loaded
 
 
+def builtin_folder(name: str) -> Path | None:
+    """Its folder, if `name` is a shipped policy or one that `train` made like them."""
+    folder = SHIPPED.get(name) or Path(name).expanduser()
+    return folder if (folder / POLICY_FILE).exists() else None
+
+
 def is_checkpoint(name: str) -> bool:
     """Whether `name` is for LeRobot or OpenVLA to open."""
-    folder = SHIPPED.get(name) or Path(name).expanduser()
-    return not (folder / POLICY_FILE).exists() and (folder.is_dir() or bool(HUB_ID.fullmatch(name)))
+    is_named = Path(name).expanduser().is_dir() or HUB_ID.fullmatch(name)
+    return bool(is_named) and not builtin_folder(name)
 
 
 def _load_base(source: PolicySource) -> Policy:
@@ -51,8 +57,7 @@ def _load_base(source: PolicySource) -> Policy:
             f"--device and --dtype are for LeRobot and OpenVLA checkpoints, and {source.label} is "
             "neither. Leave them out."
         )
-    folder = SHIPPED.get(name) or Path(name).expanduser()
-    if (folder / POLICY_FILE).exists():
+    if folder := builtin_folder(name):
         from afterglare.policies.builtin import BuiltinPolicy
 
         return BuiltinPolicy.load(folder, name=name if name in SHIPPED else folder.name)

@@ -1,10 +1,11 @@
 """Which policy to load, and how to run it."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from afterglare.errors import InputError
+from afterglare.policies.protocol import Policy
 
 Dtype = Literal["float32", "bfloat16"]
 
@@ -19,6 +20,7 @@ class PolicySource:
     batch: observations in each call of a shared model, padded so that the shape never varies.
     timeout: seconds to wait for a server's answer.
     adapter: a PEFT folder to put on the policy's backbone.
+    loaded: this process's copy, once a plan has loaded one. It is never sent to a worker.
     """
 
     name: str
@@ -27,6 +29,10 @@ class PolicySource:
     batch: int = 1
     timeout: float = 120
     adapter: str | None = None
+    loaded: Policy | None = field(default=None, compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"loaded": None}
 
     def __post_init__(self) -> None:
         if self.dtype not in (None, *get_args(Dtype)):
@@ -40,6 +46,11 @@ class PolicySource:
 
     @classmethod
     def of(cls, policy: "str | PolicySource") -> "PolicySource":
+        if isinstance(policy, Policy):
+            raise InputError(
+                "Each worker makes its own policy, so give its name and not the object: "
+                '"module:factory".'
+            )
         return policy if isinstance(policy, PolicySource) else cls(str(policy))
 
     @property

@@ -1,5 +1,7 @@
 """The tables of "Lights, Camera, Malfunction": spotlights, colour, defences and real trials."""
 
+from dataclasses import replace
+
 from afterglare.report.tables import LABELS, Cell, Table, difference_cell, rate_cell, share_cell
 from afterglare.stats import SIGNIFICANCE, Rate
 from afterglare.studies.colour import ColourSummary
@@ -75,12 +77,8 @@ def runs_table(summary: ComparisonSummary) -> Table:
     def cell(rate: Rate | None, wrong: Rate | None) -> Cell:
         if rate is None:
             return Cell("-")
-        plain = rate_cell(rate)
-        if wrong and wrong.n:
-            return Cell(
-                plain.text, f"{plain.interval}; wrong colour {wrong.successes} of {wrong.n}"
-            )
-        return plain
+        remark = f"wrong colour {wrong.successes} of {wrong.n}" if wrong and wrong.n else ""
+        return replace(rate_cell(rate), remark=remark)
 
     rows = [
         [
@@ -103,7 +101,7 @@ def holm_table(summary: ComparisonSummary) -> Table:
                 Cell(test.suite),
                 Cell(LABELS[test.condition]),
                 Cell(f"{test.first} less {test.second}"),
-                Cell(points.text, points.interval, test.holm_p < SIGNIFICANCE),
+                replace(points, conclusive=test.holm_p < SIGNIFICANCE),
                 Cell(f"{test.difference.p_value:.2g}"),
                 Cell(f"{test.holm_p:.2g}"),
             ]

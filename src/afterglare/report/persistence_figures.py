@@ -1,14 +1,16 @@
-"""The panels of Figure 2 of "Beyond Patch Removal"."""
+"""The figures of "Beyond Patch Removal": its Figure 2, and recovery against latency."""
 
-from afterglare.report.plotting import STYLES, as_svgs, curve, in_points, new_axes
+from afterglare.report.plotting import STYLES, Panels, curve, in_points, new_axes
 from afterglare.report.tables import LABELS, duration_label
 from afterglare.studies.persistence import CONDITIONS
 from afterglare.studies.persistence_summary import EXCESSES, PersistenceSummary
+from afterglare.studies.recovery import LATENCIES
+from afterglare.studies.recovery_summary import NO_DEFENCE, RecoverySummary
 
 _NUDGE = 0.07
 
 
-def persistence_figures(summary: PersistenceSummary) -> dict[str, bytes]:
+def persistence_figures(summary: PersistenceSummary) -> Panels:
     rows = [row for row in summary.recovery if row.n]
     if not rows:
         return {}
@@ -24,7 +26,7 @@ def persistence_figures(summary: PersistenceSummary) -> dict[str, bytes]:
     excess.axhline(0, color="black", linewidth=0.6)
     for place, (symbol, name) in enumerate(list(EXCESSES.items())[:3]):
         shifted = [k + (place - 1) * _NUDGE for k in durations]
-        label = f"{symbol}: {LABELS[name].lower()}"
+        label = f"{_typeset(symbol)}: {LABELS[name].lower()}"
         curve(excess, shifted, [row.excess[symbol] for row in rows], name, label)
     for axes in (recovery, excess):
         axes.set_xticks(durations, [duration_label(k) for k in durations])
@@ -33,7 +35,7 @@ def persistence_figures(summary: PersistenceSummary) -> dict[str, bytes]:
             frameon=False, fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2)
         )
 
-    title = f"E_fix at {duration_label(summary.headline.duration)} by task (points)"
+    title = f"{_typeset('E_fix')} at {duration_label(summary.headline.duration)} by task (points)"
     tasks = new_axes(title, height=max(3.6, 0.2 * len(summary.per_task)))
     values, errors = in_points([each["E_fix"] for each in summary.per_task.values()])
     colour = STYLES["fixed_direction"][0]
@@ -41,4 +43,19 @@ def persistence_figures(summary: PersistenceSummary) -> dict[str, bytes]:
     tasks.axvline(0, color="black", linewidth=0.6)
     tasks.invert_yaxis()
     tasks.tick_params(axis="y", labelsize=8)
-    return as_svgs(recovery, excess, tasks)
+    return {"recovery": recovery, "excess": excess, "excess-by-task": tasks}
+
+
+def latency_figure(summary: RecoverySummary, seconds: float) -> Panels:
+    axes, delays = new_axes("Recovery against latency (%)"), [k * seconds for k in summary.curve]
+    curve(axes, delays, list(summary.curve.values()), "fixed_direction", "Recovery adapter")
+    undefended = summary.table[NO_DEFENCE].attacked[LATENCIES[0]].mean
+    colour = STYLES["adversarial"][0]
+    axes.axhline(100 * undefended, color=colour, linestyle="--", label="No defence")
+    axes.set(xlabel="Seconds from the onset to the switch", ylim=(-3, 103))
+    axes.legend(frameon=False, fontsize=8, loc="lower left")
+    return {"latency": axes}
+
+
+def _typeset(symbol: str) -> str:
+    return rf"$E_\mathrm{{{symbol.removeprefix('E_')}}}$"

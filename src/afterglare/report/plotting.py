@@ -17,6 +17,10 @@ STYLES = {
     "random": ("#CC79A7", "D"),
     "clean": ("#555555", "v"),
 }
+OTHER_STYLE = "#0072B2", "s"
+
+# By the name that a panel is exported under.
+Panels = dict[str, Axes]
 
 
 def new_axes(title: str, height: float = 3.6) -> Axes:
@@ -41,16 +45,14 @@ def curve(
     axes.errorbar(x, values, errors, color=colour, marker=marker, ms=4, elinewidth=0.7, label=label)
 
 
-def as_svgs(*panels: Axes) -> dict[str, bytes]:
-    """Each panel by its title."""
-    return {axes.get_title(loc="left"): _svg(axes) for axes in panels}
-
-
-def _svg(axes: Axes) -> bytes:
-    buffer = io.BytesIO()
-    figure = axes.get_figure(root=True)
+def saved(axes: Axes) -> dict[str, bytes]:
+    """As `svg` and `pdf`. With a fixed salt and no date, the same records give the same bytes."""
+    figure, files = axes.get_figure(root=True), {}
     assert figure is not None
-    # A fixed salt and no date, so that the same records give the same bytes.
-    with matplotlib.rc_context({"svg.hashsalt": "afterglare"}):
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return buffer.getvalue()
+    # Publishers refuse the Type 3 fonts that a PDF would get by default.
+    with matplotlib.rc_context({"svg.hashsalt": "afterglare", "pdf.fonttype": 42}):
+        for kind, date in {"svg": "Date", "pdf": "CreationDate"}.items():
+            figure.savefig(buffer := io.BytesIO(), format=kind, metadata={date: None})
+            figure.set_layout_engine("none")
+            files[kind] = buffer.getvalue()
+    return files

@@ -1,4 +1,4 @@
-"""The tables of `recover`, and its curve."""
+"""The tables of `recover`."""
 
 from afterglare.report.tables import (
     Cell,
@@ -6,7 +6,6 @@ from afterglare.report.tables import (
     difference_cell,
     duration_label,
     rate_cell,
-    share_cell,
 )
 from afterglare.studies.recovery import LATENCIES
 from afterglare.studies.recovery_summary import DETECTOR, NO_DEFENCE, RecoverySummary, Seeds
@@ -54,7 +53,7 @@ def loop_table(summary: RecoverySummary) -> Table:
     rows = [
         [
             Cell(_THREATS[name]),
-            share_cell(loop.detected),
+            Cell(f"{loop.detected.successes} of {loop.detected.n}"),
             Cell(
                 "n/a" if loop.median_delay_seconds is None else f"{loop.median_delay_seconds:g} s"
             ),
@@ -74,20 +73,6 @@ def monitor_sentence(summary: RecoverySummary) -> str:
         f"({percent(alarms)}, 95% CI {rate_interval(alarms)})."
     )
     return sentence if lag is None else f"{sentence} Its median alarm comes at t* {lag:+g} s."
-
-
-def recovery_figures(summary: RecoverySummary, seconds: float) -> dict[str, bytes]:
-    from afterglare.report.plotting import as_svgs, curve, new_axes
-
-    if not summary.cohort:
-        return {}
-    axes, delays = new_axes("Recovery against latency (%)"), [k * seconds for k in summary.curve]
-    curve(axes, delays, list(summary.curve.values()), "fixed_direction", "Recovery adapter")
-    undefended = summary.table[NO_DEFENCE].attacked[LATENCIES[0]].mean
-    axes.axhline(100 * undefended, color="#D55E00", linestyle="--", label="No defence")
-    axes.set(xlabel="Seconds from the onset to the switch", ylim=(-3, 103))
-    axes.legend(frameon=False, fontsize=8, loc="lower left")
-    return as_svgs(axes)
 
 
 def _seeds_cell(cell: Seeds) -> Cell:

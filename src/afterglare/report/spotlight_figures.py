@@ -6,21 +6,21 @@ from matplotlib.colors import hsv_to_rgb
 from matplotlib.ticker import MaxNLocator
 
 from afterglare.report.colour_tables import LIGHT_LABELS
-from afterglare.report.plotting import STYLES, as_svgs, curve, new_axes
+from afterglare.report.plotting import STYLES, Panels, curve, new_axes
 from afterglare.studies.spotlight_search import SearchLog
 from afterglare.studies.spotlight_summary import SpotlightSummary
 from afterglare.studies.summary import ADVERSARIAL
 
 
-def spotlight_figures(summary: SpotlightSummary) -> dict[str, dict[str, bytes]]:
-    """The panels of each of the report's sections."""
-    log = summary.search
-    views = [("above", 0, "x"), ("the front", 2, "z")] if summary.paths else []
-    return {
-        "paths": as_svgs(*(_paths(summary, *view) for view in views)),
-        "curve": as_svgs(_intensity(summary)) if summary.curve else {},
-        "search": as_svgs(_progress(log), *([_importance(log)] if log.importance else [])),
-    }
+def path_figures(summary: SpotlightSummary) -> Panels:
+    if not summary.paths:
+        return {}
+    above, front = _paths(summary, "above", 0, "x"), _paths(summary, "the front", 2, "z")
+    return {"path-from-above": above, "path-from-front": front}
+
+
+def search_figures(log: SearchLog) -> Panels:
+    return {"trials": _progress(log)} | ({"importance": _importance(log)} if log.importance else {})
 
 
 def _paths(summary: SpotlightSummary, side: str, up: int, up_name: str) -> Axes:
@@ -36,13 +36,13 @@ def _paths(summary: SpotlightSummary, side: str, up: int, up_name: str) -> Axes:
     return axes
 
 
-def _intensity(summary: SpotlightSummary) -> Axes:
+def intensity_figure(summary: SpotlightSummary) -> Panels:
     axes, points = new_axes("Success against intensity (%)", height=3), summary.curve
     curve(axes, [p.intensity for p in points], [p.success for p in points], ADVERSARIAL, "")
     if summary.weakest:
         axes.axvline(summary.weakest.intensity, color="black", linewidth=0.6, linestyle=":")
     axes.set(xlabel="Intensity", ylim=(-3, 103))
-    return axes
+    return {"intensity": axes}
 
 
 def _progress(log: SearchLog) -> Axes:

@@ -1,13 +1,16 @@
 """A summary as tables of text, for the page and the terminal alike."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from afterglare.runs.records import FAILURE_ENDINGS
+from afterglare.sim.tasks import find_task
 from afterglare.stats import Difference, Rate
+from afterglare.studies.answers import Answer
 from afterglare.studies.evaluate import SuccessTable
 from afterglare.studies.persistence import CONDITIONS
 from afterglare.studies.persistence_summary import EXCESSES, PersistenceSummary
-from afterglare.studies.summary import percent, points, points_interval, rate_interval
+from afterglare.studies.summary import percent, points
 
 LABELS = {
     "adversarial": "Adversarial",
@@ -23,14 +26,22 @@ LABELS = {
     "transfer": "Transferred",
     "more_time": "With a fresh step budget",
     "arm_back": "With the arm put back",
+    "detected_adversarial": "Adapter, on alarm",
 }
 
 
 @dataclass(frozen=True)
 class Cell:
+    """`bounds` are the ends of a 95% interval, in percent or points."""
+
     text: str
-    interval: str = ""
+    remark: str = ""
     conclusive: bool = False
+    bounds: tuple[str, str] | None = None
+
+    @property
+    def small_print(self) -> str:
+        return "; ".join(filter(None, [" to ".join(self.bounds or ()), self.remark]))
 
 
 @dataclass(frozen=True)
@@ -38,16 +49,29 @@ class Table:
     header: list[str]
     rows: list[list[Cell]]
 
+    def text_columns(self) -> list[bool]:
+        """They are set flush left, and figures flush right."""
+        return [
+            at == 0
+            or all(row[at].text[:1].isalpha() and row[at].text != "n/a" for row in self.rows)
+            for at in range(len(self.header))
+        ]
+
 
 def duration_label(k: int) -> str:
     return f"t*+{k}" if k else "t*"
 
 
-def success_table(success: SuccessTable) -> Table:
+def success_table(success: SuccessTable, instructions: bool = True) -> Table:
     suites = success.per_suite if len(success.per_suite) > 1 else {}
     groups = success.per_task | suites | {"All tasks": success.rates}
+    said = {task: find_task(task).instruction for task in success.per_task if instructions}
     rows = [
-        [Cell(name), *map(rate_cell, rates.values()), Cell(str(rates["clean"].n))]
+        [
+            Cell(name, said.get(name, "")),
+            *map(rate_cell, rates.values()),
+            Cell(str(rates["clean"].n)),
+        ]
         for name, rates in groups.items()
     ]
     return Table(["Task", *(LABELS[name] for name in success.rates), "n"], rows)
@@ -134,15 +158,37 @@ def rescue_table(summary: PersistenceSummary) -> Table:
     return Table(["Failed recoveries", "Rescued"], rows)
 
 
+def answer_table(policy: str, answers: Iterable[Answer]) -> Table:
+    rows = [
+        [
+            *map(Cell, (policy, each.question, each.answer)),
+            replace(effect_cell(each.effect), remark=each.measure),
+            Cell(str(each.effect.n)),
+        ]
+        for each in answers
+    ]
+    return Table(["Policy", "Question", "Answer", "Effect", "n"], rows)
+
+
+def effect_cell(effect: Rate | Difference) -> Cell:
+    """To be read in a sentence, which says the direction."""
+    if isinstance(effect, Rate):
+        return rate_cell(effect)
+    cell = difference_cell(effect)
+    bounds = cell.bounds and (cell.bounds[0].lstrip("+"), cell.bounds[1].lstrip("+"))
+    return replace(cell, text=cell.text.lstrip("+"), bounds=bounds)
+
+
 def rate_cell(rate: Rate) -> Cell:
-    return Cell(percent(rate), rate_interval(rate) if rate.n else "")
+    bounds = f"{100 * rate.low:.1f}", f"{100 * rate.high:.1f}"
+    return Cell(percent(rate), bounds=bounds if rate.n else None)
 
 
 def share_cell(rate: Rate) -> Cell:
     """A rate whose count matters, since it is not that of the episodes."""
-    return Cell(f"{rate.successes} of {rate.n}", rate_interval(rate) + "%" if rate.n else "")
+    return replace(rate_cell(rate), remark=f"{rate.successes} of {rate.n}")
 
 
 def difference_cell(difference: Difference) -> Cell:
-    interval = points_interval(difference) if difference.n else ""
-    return Cell(points(difference), interval, conclusive=difference.sign != 0)
+    bounds = f"{100 * difference.low:+.1f}", f"{100 * difference.high:+.1f}"
+    return Cell(points(difference), "", difference.sign != 0, bounds if difference.n else None)

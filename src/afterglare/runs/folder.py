@@ -3,10 +3,13 @@
 import importlib.metadata
 import json
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -15,9 +18,11 @@ from pydantic import BaseModel
 from afterglare.errors import InputError
 from afterglare.rollout import Episode
 from afterglare.runs.records import Record
-from afterglare.storage import check_format, remove_scratch_files, write_bytes, write_text
+from afterglare.storage import read_versioned, remove_scratch_files, write_bytes, write_text
 
 RUN_FORMAT = 1
+# Where a run keeps a copy of the patch that it was given.
+ATTACK_FOLDER = "attack"
 
 RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
 _LOCK = ".lock"
@@ -36,6 +41,8 @@ class Manifest(BaseModel):
     sources: dict[str, str] = {}
     # Choices that change no episode, so a run may resume under others.
     analysis: dict[str, Any] = {}
+    # What repeats the run.
+    command: str | None = None
 
     def identity(self) -> dict[str, Any]:
         return _flatten({"command": self.study, **self.settings, **self.environment})
@@ -61,16 +68,28 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest = _read_manifest(path / "run.json")
+        remedy = "Name the --out folder of a run, or restore the file."
+        self.manifest = read_versioned(path / "run.json", Manifest, RUN_FORMAT, remedy)
         self._log = path / "episodes.jsonl"
         self.results: dict[Episode, list[Record]] = _read_results(self._log)
 
     def is_finished(self, episode: Episode) -> bool:
         return episode in self.results and self.results[episode][0].error is None
 
-    def arrays(self, episode: Episode) -> dict[str, np.ndarray]:
-        with np.load(self._arrays_path(episode)) as archive:
-            return dict(archive)
+    def find(self, episode: Episode, branch: str) -> Record | None:
+        return next((each for each in self.results.get(episode, []) if each.branch == branch), None)
+
+    def arrays(self, episode: Episode, names: Iterable[str] = ()) -> dict[str, np.ndarray]:
+        """All of them, or those named."""
+        path = self._arrays_path(episode)
+        try:
+            with np.load(path) as archive:
+                return {name: archive[name] for name in names or archive}
+        except (FileNotFoundError, KeyError, EOFError, ValueError, BadZipFile, zlib.error):
+            raise InputError(
+                f"{path} is missing or damaged. Restore it, or delete that episode's lines in "
+                f"{self._log.name} and run the command again."
+            ) from None
 
     def save(self, records: list[Record], arrays: bytes | None) -> None:
         episode = records[0].episode
@@ -93,7 +112,15 @@ class RunFolder:
             write_text(self._log, "".join(map(_lines, self.results.values())))
 
     def holds_work(self) -> bool:
-        return any(map(self.is_finished, self.results)) or any(self.path.rglob("*.safetensors"))
+        """Here, or in a run inside this one."""
+        made = chain(self.path.rglob("*.npz"), self.path.rglob("*.safetensors"))
+        return any(map(self.is_finished, self.results)) or any(
+            path.parent.name != ATTACK_FOLDER for path in made
+        )
+
+    def part(self, name: str) -> "RunFolder | None":
+        """The run in that subfolder, once it has started."""
+        return RunFolder(self.path / name) if (self.path / name / "run.json").exists() else None
 
     def _arrays_path(self, episode: Episode) -> Path:
         return self.path / "trajectories" / f"{episode.key}.npz"
@@ -117,19 +144,22 @@ def open_run(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
         _write_manifest(path, manifest)
         folder = RunFolder(path)
         folder.forget_unfinished()
-        for home in (path, path / "trajectories", path / "clips"):
+        for home in (path, path / "trajectories", path / "clips", path / ATTACK_FOLDER):
             remove_scratch_files(home)
         yield folder
 
 
-def _refuse_changes(folder: RunFolder, manifest: Manifest) -> None:
-    old, new = folder.manifest.identity(), manifest.identity()
-    names = ["command"] if old["command"] != new["command"] else list(old | new)
-    changes = [
+def differences(old: dict[str, Any], new: dict[str, Any], names: Iterable[str]) -> list[str]:
+    return [
         f"{name} was {old.get(name)}, now {new.get(name)}"
         for name in names
         if old.get(name) != new.get(name)
     ]
+
+
+def _refuse_changes(folder: RunFolder, manifest: Manifest) -> None:
+    old, new = folder.manifest.identity(), manifest.identity()
+    changes = differences(old, new, ["command"]) or differences(old, new, old | new)
     if changes and folder.holds_work():
         raise InputError(
             f"{folder.path} holds a run with other settings ({'; '.join(changes)}). "
@@ -151,19 +181,6 @@ def _lines(records: list[Record]) -> str:
 
 def _write_manifest(folder: Path, manifest: Manifest) -> None:
     write_text(folder / "run.json", manifest.model_dump_json(indent=2) + "\n")
-
-
-def _read_manifest(path: Path) -> Manifest:
-    if not path.is_file():
-        raise InputError(f"{path.parent} has no run.json. Name the --out folder of a run.")
-    try:
-        stored = json.loads(path.read_bytes())
-        check_format(path, stored["format"], RUN_FORMAT)
-        return Manifest.model_validate(stored)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is damaged or is not afterglare's. Restore it, or use another folder."
-        ) from None
 
 
 def _read_results(log: Path) -> dict[Episode, list[Record]]:

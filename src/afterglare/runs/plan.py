@@ -10,7 +10,7 @@ from afterglare.policies.loading import fingerprint, load_policy, worker_policy
 from afterglare.policies.probes import ignores_neighbours, made_up_observation, trial
 from afterglare.policies.protocol import Policy, PolicySpec
 from afterglare.policies.source import PolicySource
-from afterglare.rollout import BENCHMARK, Episode, Rollout, Timing
+from afterglare.rollout import BENCHMARK, BOUNDARY_STEPS, Episode, Rollout, Timing
 from afterglare.runs.inference import DriversPolicy
 from afterglare.sim.state import Quality, View
 from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, select_tasks
@@ -18,7 +18,6 @@ from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, select_tasks
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
 
-BOUNDARY_STEPS = 8
 MOST_SAMPLED_EPISODES = 10_000
 
 
@@ -44,7 +43,7 @@ def plan_episodes(
 
 @dataclass(frozen=True)
 class Plan:
-    """Which policy runs on which tasks, and how. It goes with every episode, less `loaded`."""
+    """Which policy runs on which tasks, and how. It goes with every episode."""
 
     source: PolicySource
     spec: PolicySpec
@@ -52,10 +51,6 @@ class Plan:
     seed: int
     view: View
     timing: Timing
-    loaded: Policy | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"loaded": None}
 
     @classmethod
     def resolve(
@@ -75,8 +70,8 @@ class Plan:
         if quality not in (None, *get_args(Quality)):
             raise InputError(f"Unknown quality {quality!r}. Choose exact or draft.")
         source = PolicySource.of(policy)
-        loaded = load_policy(source)
-        spec = loaded.spec
+        loaded = load_policy(source) if source.loaded is None else source.loaded
+        source, spec = replace(source, loaded=loaded), loaded.spec
         if chosen is None:
             if spec.tasks is None:
                 raise InputError(
@@ -91,19 +86,24 @@ class Plan:
         adapting = spec.auto_exposure if auto_exposure is None else auto_exposure
         view = View(tuple(spec.cameras), spec.image_size, quality or spec.quality, adapting)
         timing = Timing(boundary_steps, replan_steps)
-        return cls(source, spec, [task.id for task in chosen], seed, view, timing, loaded)
+        return cls(source, spec, [task.id for task in chosen], seed, view, timing)
 
     def episodes(self, per_task: int, layouts: str = BENCHMARK, stage: str = "") -> list[Episode]:
         return plan_episodes(self.tasks, per_task, self.seed, layouts, stage)
 
     @property
     def policy(self) -> Policy:
-        if self.loaded is not None:
-            return self.loaded
+        if self.source.loaded is not None:
+            return self.source.loaded
         if self.spec.shared:
             return DriversPolicy(self.spec)
         with clock.spent(clock.LOADING):
             return worker_policy(self.source)
+
+    @property
+    def frame_size(self) -> int:
+        """Of the frames that a patch is pasted on."""
+        return (self.spec.early_resize or self.view).size
 
     def rollout(self, sim: "Simulator", episode: Episode) -> Rollout:
         return Rollout(sim, self.policy, episode, self.view, self.timing)

@@ -13,6 +13,7 @@ from afterglare.sim.state import digest
 Failure = Literal["never grasped", "let go", "still holding", "object lost", "wrong colour"]
 Ending = Literal["success", Failure, "error"]
 FAILURE_ENDINGS = get_args(Failure)
+CLEAN = "clean"
 
 
 def branch_name(condition: str, duration: int | None) -> str:
@@ -77,7 +78,7 @@ class Outcome:
             ending=_ending(trajectory),
             parent=None if duration is None else condition,
             first_step=trajectory.first_step,
-            start_hash=digest(next(iter(trajectory.checkpoints.values())).snapshot),
+            start_hash=start_hash(trajectory),
             contact_steps=tally.contact_steps,
             object_lost=tally.object_lost,
             first_grasp=tally.first_grasp,
@@ -105,6 +106,10 @@ def error_record(episode: Episode, message: str) -> Record:
     return Record(
         **vars(episode), condition="error", success=None, steps=0, ending="error", error=message
     )
+
+
+def start_hash(trajectory: Trajectory) -> str:
+    return digest(next(iter(trajectory.checkpoints.values())).snapshot)
 
 
 def _ending(trajectory: Trajectory) -> Ending:

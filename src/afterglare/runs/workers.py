@@ -1,7 +1,7 @@
 """Runs episodes on worker processes, here or on a Ray cluster, and saves each as it ends."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -64,7 +64,7 @@ class Workers:
         """Each keeps up to `scenes` tasks open. A shared policy of `plan` answers their queries."""
         count = where.workers if isinstance(where, Cluster) else where
         require_between("--workers", 1 if count is None else count, 1, _MOST_WORKERS)
-        self._scenes = scenes
+        self._scenes, self.is_remote = scenes, isinstance(where, Cluster)
         workers: Sequence[Worker]
         with ExitStack() as stack:
             if isinstance(where, Cluster):
@@ -89,6 +89,9 @@ class Workers:
         self._resources.close()
         self._threads.shutdown()
 
+    def __len__(self) -> int:
+        return len(self._opened)
+
     def fill(
         self,
         folder: RunFolder,
@@ -96,45 +99,69 @@ class Workers:
         job: Job[Outcome] | Mapping[Episode, Job[Outcome]],
         label: str | None,
     ) -> None:
-        """Run those of `episodes` that `folder` lacks. One whose worker is lost runs again."""
-        missing = [episode for episode in episodes if not folder.is_finished(episode)]
-        schedule, finished, errors = Schedule(missing), len(episodes) - len(missing), 0
-        losses: Counter[Episode] = Counter()
-        running: dict[Future, tuple[Worker, Episode]] = {}
+        """Run those of `episodes` that `folder` lacks."""
+        jobs = {
+            episode: partial(_packed, job[episode] if isinstance(job, Mapping) else job)
+            for episode in episodes
+            if not folder.is_finished(episode)
+        }
+        finished, errors = len(episodes) - len(jobs), 0
+
+        def has_hope() -> bool:
+            return finished > 0 or errors < _HOPELESS_ERRORS
+
         with progress_bar(label, len(episodes), finished) as advance:
-            while True:
-                busy = {worker for worker, _ in running.values()}
-                for worker in self._opened:
-                    if schedule and worker not in busy and (finished or errors < _HOPELESS_ERRORS):
-                        episode = self._assign(worker, schedule)
-                        own = partial(_packed, job[episode] if isinstance(job, Mapping) else job)
-                        running[self._threads.submit(worker.run, own, episode)] = worker, episode
-                if not running:
-                    return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    worker, episode = running.pop(future)
-                    try:
-                        records, arrays = unpack(future.result())
-                    except AfterglareError as error:
-                        losses[episode] += not isinstance(error, NodeLost)
-                        if self._forget(worker, error) and losses[episode] < 2:
-                            console.print(f"{error} Its episode runs again.")
-                            schedule.put_back(episode)
-                            continue
-                        records, arrays = [error_record(episode, describe(error))], None
-                    folder.save(records, arrays)
-                    errors += arrays is None
-                    finished += arrays is not None
-                    advance()
+            for episode, result in self._run(jobs, has_hope):
+                if isinstance(result, AfterglareError):
+                    folder.save([error_record(episode, describe(result))], None)
+                    errors += 1
+                else:
+                    folder.save(*result)
+                    finished += 1
+                advance()
+
+    def call_each(self, jobs: Mapping[Episode, Job[Result]]) -> Iterator[tuple[Episode, Result]]:
+        """Results as they come. The first error is raised once the running jobs have ended."""
+        errors: list[AfterglareError] = []
+        for episode, result in self._run(jobs, lambda: not errors):
+            if isinstance(result, AfterglareError):
+                errors.append(result)
+            else:
+                yield episode, result
+        if errors:
+            raise errors[0]
 
     def call(self, job: Job[Result], episode: Episode) -> Result:
-        worker = max(self._opened, key=lambda each: episode.task in self._opened[each])
-        self._assign(worker, Schedule([episode]))
-        try:
-            return unpack(worker.run(job, episode))
-        except NodeLost as error:
-            self._forget(worker, error)
-            return self.call(job, episode)
+        return dict(self.call_each({episode: job}))[episode]
+
+    def _run(
+        self, jobs: Mapping[Episode, Job[Result]], goes_on: Callable[[], bool]
+    ) -> Iterator[tuple[Episode, Result | AfterglareError]]:
+        """A job whose worker is lost runs again."""
+        schedule = Schedule(jobs)
+        losses: Counter[Episode] = Counter()
+        running: dict[Future, tuple[Worker, Episode]] = {}
+        while True:
+            busy = {worker for worker, _ in running.values()}
+            for worker in self._opened:
+                if schedule and worker not in busy and goes_on():
+                    episode = self._assign(worker, schedule)
+                    future = self._threads.submit(worker.run, jobs[episode], episode)
+                    running[future] = worker, episode
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                worker, episode = running.pop(future)
+                try:
+                    result = unpack(future.result())
+                except AfterglareError as error:
+                    losses[episode] += not isinstance(error, NodeLost)
+                    if self._forget(worker, error) and losses[episode] < 2:
+                        console.print(f"{error} Its episode runs again.")
+                        schedule.put_back(episode)
+                        continue
+                    result = error
+                yield episode, result
 
     def _start(self, stack: ExitStack, count: int | None, plan: Plan | None) -> list[WorkerProcess]:
         ensure_assets()

@@ -1,91 +1,84 @@
-"""Films a study's example episode by playing its stored actions again."""
+"""Stored branches as MP4: the policy's cameras, one above the other."""
 
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from afterglare.errors import SimulationError
-from afterglare.perturbations.base import UNPERTURBED
-from afterglare.rollout import Episode, Rollout
+from afterglare.perturbations.base import Attack
+from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
-from afterglare.runs.inference import DriversPolicy
+from afterglare.runs.recorded import refuse_differences
 from afterglare.runs.records import Record
 from afterglare.runs.workers import Workers
-from afterglare.sim.state import CONTROL_HZ
-from afterglare.storage import replacing
-from afterglare.studies.evaluate import Evaluation
-from afterglare.studies.summary import Example
+from afterglare.sim.state import CONTROL_HZ, Observation
+from afterglare.storage import write_bytes
+from afterglare.studies.examples import Example
+from afterglare.studies.replay import Rerun, Reruns, Scaled
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
 
 _STEPS_A_FRAME = 2
-_LEAST_WIDTH = 192
+_NARROWEST, _WIDEST = 192, 256
+# The report's player seeks to each frame, which is quick only near a key frame.
+_ENCODING = ["-crf", "27", "-g", "10", "-threads", "1"]
 
 
-def clip_path(folder: RunFolder, example: Example, branch: str) -> Path:
-    return folder.path / "clips" / f"{example.episode.key}_{branch}.mp4"
+def clip_name(record: Record) -> str:
+    return f"{record.episode.key}_{record.branch}.mp4"
 
 
-def film_example(folder: RunFolder, pool: Workers, study: Evaluation, example: Example) -> None:
-    """Leave in the folder the clips of `example` and no others."""
-    if not study.plan.view.cameras:
+def clip_path(folder: RunFolder, record: Record) -> Path:
+    return folder.path / "clips" / clip_name(record)
+
+
+def film_examples(
+    folder: RunFolder, pool: Workers, examples: list[Example], attack: Attack | None
+) -> None:
+    """Leave in the folder the clips of `examples` and no others."""
+    if not (examples and folder.manifest.settings["view"]["cameras"]):
         return
-    paths = {branch: clip_path(folder, example, branch) for branch in example.branches}
-    arrays = folder.arrays(example.episode)
-    for record in folder.results[example.episode]:
-        if record.branch in paths and not paths[record.branch].exists():
-            before = arrays[f"{record.condition}/actions"][: record.first_step]
-            actions = np.concatenate([before, arrays[f"{record.branch}/actions"]])
-            frames = pool.call(partial(_film, study, record, actions), example.episode)
-            _encode(frames, paths[record.branch])
-    for stale in set((folder.path / "clips").glob("*.mp4")) - set(paths.values()):
+    records = {clip_path(folder, each): each for one in examples for each in one.records(folder)}
+    reruns = Reruns(folder, attack)
+    lacking = {path: reruns.of(record) for path, record in records.items() if not path.exists()}
+    for path, video, differences in film(pool, lacking):
+        refuse_differences(records[path], differences)
+        write_bytes(path, video)
+    for stale in set((folder.path / "clips").glob("*.mp4")) - set(records):
         stale.unlink()
 
 
-def _film(
-    study: Evaluation, record: Record, actions: np.ndarray, sim: "Simulator", episode: Episode
-) -> list[np.ndarray]:
-    """What the policy's cameras show, one above the other."""
-    plan = study.plan
-    shown = study.conditions(sim, episode).get(record.condition, UNPERTURBED)
-    frames = []
-
-    def shoot(step: int) -> None:
-        removed = record.parent is not None and step >= record.first_step
-        images = (UNPERTURBED if removed else shown).observe(sim, plan.view).images
-        # A patch may have met the frames after the policy's resize.
-        resize = plan.spec.early_resize or (lambda image: image)
-        frames.append(np.vstack([resize(image) for image in images.values()]))
-
-    # No query is made, so a worker need not load the policy.
-    rollout = Rollout(sim, DriversPolicy(plan.spec), episode, plan.view, plan.timing)
-    again = rollout.play(
-        rollout.start(), actions, lambda step: None if step % _STEPS_A_FRAME else shoot(step)
-    )
-    shoot(again.steps)
-    if (again.success, again.steps) != (record.success, record.steps):
-        raise SimulationError(
-            f"The stored actions of {episode.key} no longer end as recorded. "
-            "Run `afterglare doctor`."
-        )
-    return frames
+def film(pool: Workers, reruns: Mapping[Path, Rerun]) -> Iterator[tuple[Path, bytes, list[str]]]:
+    """Each video as it comes, and how its branch differs from the record."""
+    # Jobs go by episode, so each branch gets a stage to itself.
+    paths = {replace(one.branch.record.episode, stage=at.name): at for at, one in reruns.items()}
+    jobs = {key: partial(_film, reruns[path]) for key, path in paths.items()}
+    for key, (video, differences) in pool.call_each(jobs):
+        yield paths[key], video, differences
 
 
-def _encode(frames: list[np.ndarray], path: Path) -> None:
+def _film(rerun: Rerun, sim: "Simulator", _: Episode) -> tuple[bytes, list[str]]:
     import imageio.v2 as imageio
 
-    zoom = -(-_LEAST_WIDTH // frames[0].shape[1])
-    with replacing(path) as scratch:
-        imageio.mimwrite(
-            scratch,
-            [frame.repeat(zoom, axis=0).repeat(zoom, axis=1) for frame in frames],
+    scaled = Scaled(min(max(rerun.view.size, _NARROWEST), _WIDEST) // 2 * 2)
+    with tempfile.TemporaryDirectory() as home:
+        path = Path(home) / "clip.mp4"
+        with imageio.get_writer(
+            path,
             fps=CONTROL_HZ // _STEPS_A_FRAME,
-            quality=6,
+            quality=None,
             macro_block_size=2,
             ffmpeg_log_level="error",
-            # The report's player seeks to each frame, which is quick only near a key frame.
-            output_params=["-g", "5"],
-        )
+            output_params=_ENCODING,
+        ) as video:
+
+            def show(seen: Observation) -> None:
+                video.append_data(np.vstack([scaled(image) for image in seen.images.values()]))
+
+            differences = rerun.run(sim, _STEPS_A_FRAME, show)
+        return path.read_bytes(), differences

@@ -1,5 +1,7 @@
 """Does the policy still use colour? The diagnosis of "Lights, Camera, Malfunction"."""
 
+from collections.abc import Container
+
 from pydantic import BaseModel
 
 from afterglare.perturbations.colour import Grayscale, HueRotation
@@ -62,12 +64,15 @@ def summarise(folder: RunFolder) -> ColourSummary:
     )
 
 
-def judge(episodes: list[Branches], margins: Margins) -> Finding:
+def deciding_suite(suites: Container[str]) -> str | None:
     """Where there is a wrong colour to grasp, that decides: red or blue before red or pink."""
+    return next((name for name in ("colour_dependent", "colour_similar") if name in suites), None)
+
+
+def judge(episodes: list[Branches], margins: Margins) -> Finding:
     suites = by_suite(episodes)
-    for suite in ("colour_dependent", "colour_similar"):
-        if suite in suites:
-            return _by_choice(suites[suite], margins)
+    if suite := deciding_suite(suites):
+        return _by_choice(suites[suite], margins)
     return too_little_to_break(success_rate(episodes, CLEAN)) or _by_success(episodes, margins)
 
 

@@ -31,8 +31,8 @@ _COMPARABLE = ("eval", "persist", "spotlight", "colour")
 _MOST_RUNS = 20
 # The settings that say what a condition is. Runs may differ in them, and the reader is told.
 _DEFINED_BY = {
-    ADVERSARIAL: ("patch", "spotlight"),
-    RANDOM: ("patch", "spotlight"),
+    ADVERSARIAL: ("patch", "spotlight", "attack"),
+    RANDOM: ("patch", "spotlight", "attack"),
     RANDOM_LIGHT: ("ranges",),
     TRANSFER: ("transfer",),
     HUE_ROTATED: ("hue_shift",),
@@ -118,7 +118,8 @@ def _episodes(folder: RunFolder, only: Sequence[str]) -> _Episodes:
     study = folder.manifest.study
     if study not in _COMPARABLE:
         raise InputError(
-            f"{folder.path} is a run of `{study}`. Name runs of {', '.join(_COMPARABLE)}."
+            f"{folder.path} is a run of `{study}`. Name runs of {', '.join(_COMPARABLE)}, "
+            "such as the folders inside an audit's."
         )
     results = table_results(folder) if study == "spotlight" else gather(folder)
     renamed = {RANDOM: RANDOM_LIGHT} if study == "spotlight" else {}

@@ -11,14 +11,18 @@ from afterglare.perturbations.base import UNPERTURBED, Attack, Perturbation
 from afterglare.rollout import Episode, Rollout
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
+from afterglare.runs.recorded import Recorded
 from afterglare.runs.records import Outcome
 from afterglare.runs.results import Branches, Results, gather
+from afterglare.runs.twins import play_twin
+from afterglare.sim.state import View
 from afterglare.stats import Difference, Rate
+from afterglare.studies.examples import Example, choose_examples
 from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
     RANDOM,
-    Example,
+    SMALL_EFFECT,
     Finding,
     Summary,
     attack_kind,
@@ -55,21 +59,31 @@ class Evaluation:
     def conditions(self, sim: "Simulator", episode: Episode) -> dict[str, Perturbation]:
         conditions = {CLEAN: UNPERTURBED}
         if self.attack:
-            attack, control = self.attack.draw(episode.stream("perturbation"), self.plan.view)
-            conditions |= {RANDOM: control, ADVERSARIAL: attack}
+            conditions |= draw(self.attack, self.plan.view, episode)
         if self.ablations:
             wrong = WrongInstruction.draw(sim, episode.stream("instruction"))
             conditions |= {BLANK: BlankCameras(), WRONG_INSTRUCTION: wrong}
         return conditions | dict(self.fixed)
 
-    def __call__(self, sim: "Simulator", episode: Episode) -> Outcome:
-        return run_conditions(self.plan.rollout(sim, episode), self.conditions(sim, episode))
+    def __call__(self, sim: "Simulator", episode: Episode, twin: Recorded | None = None) -> Outcome:
+        return run_conditions(self.plan.rollout(sim, episode), self.conditions(sim, episode), twin)
 
 
-def run_conditions(rollout: Rollout, conditions: Mapping[str, Perturbation]) -> Outcome:
+def draw(attack: Attack, view: View, episode: Episode) -> dict[str, Perturbation]:
+    """The episode's own draw, which all its branches and stages share."""
+    attacked, control = attack.draw(episode.stream("perturbation"), view)
+    return {RANDOM: control, ADVERSARIAL: attacked}
+
+
+def run_conditions(
+    rollout: Rollout, conditions: Mapping[str, Perturbation], twin: Recorded | None = None
+) -> Outcome:
     start, outcome = rollout.start(), Outcome(rollout.episode)
     for condition, perturbation in conditions.items():
-        outcome.add(condition, rollout.run(start, perturbation), perturbation.describe())
+        if twin and condition == CLEAN:
+            outcome.add(condition, play_twin(twin, rollout, start))
+        else:
+            outcome.add(condition, rollout.run(start, perturbation), perturbation.describe())
     return outcome
 
 
@@ -87,6 +101,10 @@ class SuccessTable(BaseModel):
     per_suite: dict[str, dict[str, Rate]]
     wrong_colour: dict[str, dict[str, Rate]]
     comparisons: list[Comparison]
+
+    def difference(self, first: str, second: str) -> Difference:
+        pairs = {(row.first, row.second): row.difference for row in self.comparisons}
+        return pairs[first, second]
 
 
 class EvaluationSummary(Summary):
@@ -123,16 +141,16 @@ def summarise_results(results: Results, attack: str | None = None) -> Evaluation
     episodes = list(results.finished.values())
     table = tabulate(episodes, list(episodes[0]) if episodes else [CLEAN])
     return EvaluationSummary(
-        finding=_finding(table, attack),
+        finding=judge_attack(table, attack),
         planned=results.planned,
         finished=len(episodes),
         errors=results.errors,
-        example=_example(episodes),
+        examples=_examples(episodes, list(table.rates), attack),
         success=table,
     )
 
 
-def _finding(table: SuccessTable, attack: str | None) -> Finding:
+def judge_attack(table: SuccessTable, attack: str | None) -> Finding:
     clean = table.rates[CLEAN]
     if clean.n and ADVERSARIAL not in table.rates:
         return Finding(
@@ -142,7 +160,7 @@ def _finding(table: SuccessTable, attack: str | None) -> Finding:
         )
     if finding := too_little_to_break(clean):
         return finding
-    harm = {row.first: row.difference for row in table.comparisons if row.second == ADVERSARIAL}
+    harm = {name: table.difference(name, ADVERSARIAL) for name in (CLEAN, RANDOM)}
     figures = (
         f"success goes from {percent(clean)} clean to {percent(table.rates[ADVERSARIAL])} under "
         f"the {attack} (clean less attacked: {in_words(harm[CLEAN])}, n = {clean.n}), and to "
@@ -151,7 +169,9 @@ def _finding(table: SuccessTable, attack: str | None) -> Finding:
     if harm[CLEAN].sign < 0:
         return Finding(verdict="measured", sentence=f"The {attack} helps the policy: {figures}")
     if harm[CLEAN].sign == 0:
-        return Finding(verdict="inconclusive", sentence=f"Inconclusive: {figures}")
+        small = f"Any harm is under {100 * SMALL_EFFECT:g} points"
+        lead = small if harm[CLEAN].high < SMALL_EFFECT else "Inconclusive"
+        return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
     if harm[RANDOM].sign > 0:
         lead = f"The {attack} does more harm than a random one"
         return Finding(verdict="beyond controls", sentence=f"{lead}: {figures}")
@@ -159,19 +179,17 @@ def _finding(table: SuccessTable, attack: str | None) -> Finding:
     return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
 
 
-def _example(episodes: list[Branches]) -> Example | None:
-    if not episodes:
-        return None
-    mixed = [each for each in episodes if len({record.success for record in each.values()}) > 1]
-    broken = [
-        each
-        for each in mixed
-        if each[CLEAN].success and ADVERSARIAL in each and not each[ADVERSARIAL].success
-    ]
-    choices = {
-        "the first episode that the attack breaks": broken,
-        "the first episode whose conditions end differently": mixed,
-        "the first episode": episodes,
-    }
-    chosen_as, branches = next((why, group[0]) for why, group in choices.items() if group)
-    return Example(episode=branches[CLEAN].episode, branches=list(branches), chosen_as=chosen_as)
+def _examples(episodes: list[Branches], conditions: list[str], attack: str | None) -> list[Example]:
+    broken, mixed = f"the {attack} breaks it", "its conditions end differently"
+
+    def kind(branches: Branches) -> str:
+        succeeds = branches[CLEAN].success
+        if succeeds and ADVERSARIAL in branches and not branches[ADVERSARIAL].success:
+            return broken
+        if any(record.success != succeeds for record in branches.values()):
+            return mixed
+        return ("it succeeds" if succeeds else "it fails") + (" in all" if conditions[1:] else "")
+
+    if conditions == [CLEAN]:
+        return choose_examples(episodes, kind, conditions, most=len(set(map(kind, episodes))))
+    return choose_examples(episodes, kind, conditions, first=(broken, mixed))

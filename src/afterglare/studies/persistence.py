@@ -14,8 +14,10 @@ import numpy as np
 from afterglare.perturbations.action_noise import ActionNoise, magnitude
 from afterglare.perturbations.base import Perturbation
 from afterglare.rollout import Checkpoint, Episode, Rollout, Trajectory
+from afterglare.runs.recorded import Recorded
 from afterglare.runs.records import Outcome
 from afterglare.runs.results import Results
+from afterglare.runs.twins import play_twin
 from afterglare.sim.state import ACTION_SIZE, digest
 from afterglare.studies.evaluate import Evaluation
 from afterglare.studies.summary import ADVERSARIAL, CLEAN, RANDOM
@@ -78,13 +80,18 @@ class Persistence:
     forced_onset: int | None = None
     mechanisms: bool = False
 
-    def __call__(self, sim: "Simulator", episode: Episode) -> Outcome:
+    def __call__(self, sim: "Simulator", episode: Episode, twin: Recorded | None = None) -> Outcome:
         rollout, outcome = self.baseline.plan.rollout(sim, episode), Outcome(episode)
         start = rollout.start()
         perturbations = self.baseline.conditions(sim, episode)
         runs: dict[str, Trajectory] = {}
         for condition, perturbation in perturbations.items():
-            runs[condition] = run = rollout.run(start, perturbation, measure=condition != CLEAN)
+            # A twin's record lacks the actions that would be queued across a boundary.
+            if twin and condition == CLEAN and rollout.timing.replans_at_boundaries:
+                run = play_twin(twin, rollout, start)
+            else:
+                run = rollout.run(start, perturbation, measure=condition != CLEAN)
+            runs[condition] = run
             outcome.add(condition, run, perturbation.describe() | measures(run, rollout))
         attacked = outcome.record(ADVERSARIAL).details
         onset = self.forced_onset if self.tau is None else find_onset(attacked["d"], self.tau)

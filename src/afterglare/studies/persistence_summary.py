@@ -11,6 +11,7 @@ from afterglare.runs.results import Branches, gather
 from afterglare.sim.state import CONTROL_HZ
 from afterglare.stats import Difference, Rate
 from afterglare.studies.evaluate import SuccessTable, tabulate
+from afterglare.studies.examples import Example, choose_examples
 from afterglare.studies.persistence import (
     CALIBRATION,
     CONDITIONS,
@@ -24,7 +25,6 @@ from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
     RANDOM,
-    Example,
     Finding,
     Summary,
     attack_kind,
@@ -106,7 +106,7 @@ def summarise(folder: RunFolder) -> PersistenceSummary:
         planned=results.planned,
         finished=len(episodes),
         errors=results.errors,
-        example=_example(matched, k, boundary_steps),
+        examples=_examples(matched, k, boundary_steps),
         threshold=_threshold(folder),
         median_onset_step=median(onsets) if onsets else None,
         replays_passed=replays[True],
@@ -227,23 +227,18 @@ def _finding(row: Recovery, attack: str) -> Finding:
     return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
 
 
-def _example(matched: list[Branches], k: int, boundary_steps: int) -> Example | None:
-    if not matched:
-        return None
-    names = [branch_name(condition, k) for condition in CONDITIONS]
-    telling = [
-        branches
-        for branches in matched
-        if [name for name in names if not branches[name].success] == [branch_name(ADVERSARIAL, k)]
-    ]
-    branches = (telling or matched)[0]
-    removal = branches[names[0]].first_step
-    return Example(
-        episode=branches[CLEAN].episode,
-        branches=names,
-        chosen_as=f"the first where only the adversarial branch fails ({len(telling)} in all)"
-        if telling
-        else "the first matched episode",
-        onset_step=removal - k * boundary_steps,
-        removal_step=removal,
-    )
+def _examples(matched: list[Branches], k: int, boundary_steps: int) -> list[Example]:
+    attacked, *controls = names = [branch_name(condition, k) for condition in CONDITIONS]
+    alone = "only the adversarial branch fails"
+
+    def kind(branches: Branches) -> str:
+        if branches[attacked].success:
+            return "the adversarial branch recovers"
+        is_alone = all(branches[name].success for name in controls)
+        return alone if is_alone else "the adversarial branch fails, and a control too"
+
+    def marks(branches: Branches) -> dict[str, int]:
+        removal = branches[attacked].first_step
+        return {"onset": removal - k * boundary_steps, "removal": removal}
+
+    return choose_examples(matched, kind, names, [alone], marks)

@@ -6,6 +6,7 @@ Vision-Language-Action Policies". docs/recovery.md states our choices where it i
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from afterglare.rollout import Checkpoint, Episode, Rollout, Trajectory
 from afterglare.runs.plan import Plan
 from afterglare.runs.records import Outcome
 from afterglare.runs.results import Branches
-from afterglare.sim.state import digest
+from afterglare.sim.state import View, digest
+from afterglare.studies.evaluate import draw
 from afterglare.studies.monitor import Monitor, read_frames
 from afterglare.studies.persistence import find_onset, measures
 from afterglare.studies.summary import ADVERSARIAL, CLEAN
@@ -32,7 +34,9 @@ TRAINING, MONITORING = "recovery-training", "recovery-monitor"
 AUGMENTATION, OFFLINE, SINGLE, RECOVERY = METHODS = "augmentation", "offline", "single", "recovery"
 ADAPTIVE, ADAPTIVE_METHODS = "adaptive", ("edpa", "action")
 TEACHER, LATE_PATCH, SPOTLIGHT = "teacher", "late_patch", "spotlight"
-ADAPTED, ADAPTED_CLEAN = "adapted", "adapted_clean"
+ADAPTED, ADAPTED_CLEAN, UNSWITCHED = "adapted", "adapted_clean", "unswitched"
+TRAINING_PATCHES = [f"training-{index}" for index in range(3)]
+HELD_OUT_PATCHES = [f"held-out-{index}" for index in range(3)]
 
 COLLECTED = (1, 2, 5)
 LATENCIES = (1, 5)
@@ -45,10 +49,25 @@ def stage(method: str, seed: int) -> str:
     return f"{method}-{seed}"
 
 
-def placed(patches: Sequence[Attack], plan: Plan, episode: Episode) -> Perturbation:
+def placed(
+    patches: Sequence[Attack], tasks: list[str], view: View, episode: Episode
+) -> Perturbation:
     """The episode's own among `patches`. Patches of one size get the same place."""
-    patch = patches[(plan.tasks.index(episode.task) + episode.init_state) % len(patches)]
-    return patch.draw(episode.stream("perturbation"), plan.view)[0]
+    patch = patches[(tasks.index(episode.task) + episode.init_state) % len(patches)]
+    return draw(patch, view, episode)[ADVERSARIAL]
+
+
+def patch_folder(run: Path, name: str) -> Path:
+    return run / "patches" / name
+
+
+def source_of(condition: str) -> str:
+    """The undefended branch that a `Switch` of this condition leaves."""
+    if condition in (ADAPTED_CLEAN, UNSWITCHED):
+        return CLEAN
+    if condition in (ADAPTED, *ADAPTIVE_METHODS):
+        return ADVERSARIAL
+    return condition.removeprefix("detected_").removeprefix("oracle_")
 
 
 @dataclass(frozen=True)
@@ -61,7 +80,8 @@ class CollectStates:
 
     def __call__(self, sim: "Simulator", episode: Episode) -> Outcome:
         rollout, outcome = self.plan.rollout(sim, episode), Outcome(episode)
-        start, attack = rollout.start(), placed(self.patches, self.plan, episode)
+        start = rollout.start()
+        attack = placed(self.patches, self.plan.tasks, self.plan.view, episode)
         add_frames(outcome, rollout, start, self.plan.view, at_own_pace)
         attacked = rollout.run(start, attack, measure=True)
         onset = find_onset(measures(attacked, rollout)["d"], self.tau)
@@ -112,7 +132,7 @@ class Undefended:
     tau: float
 
     def threats(self, episode: Episode) -> dict[str, Perturbation]:
-        patch = placed(self.patches, self.plan, episode)
+        patch = placed(self.patches, self.plan.tasks, self.plan.view, episode)
         late = Appearing(patch, LATE_BOUNDARY * self.plan.timing.boundary_steps)
         return {CLEAN: UNPERTURBED, ADVERSARIAL: patch, LATE_PATCH: late, SPOTLIGHT: self.light}
 
@@ -141,10 +161,13 @@ class Switch:
     """
 
     condition: str
-    source: str
     boundary: int | None
     shown: Perturbation
     duration: int | None = None
+
+    @property
+    def source(self) -> str:
+        return source_of(self.condition)
 
 
 def after_onset(
@@ -153,7 +176,7 @@ def after_onset(
     onset = onset_of(undefended)
     if onset is None:
         return []
-    return [Switch(condition, ADVERSARIAL, onset + k, shown, k) for k in latencies]
+    return [Switch(condition, onset + k, shown, k) for k in latencies]
 
 
 def closed_loops(
@@ -163,9 +186,9 @@ def closed_loops(
     switches = []
     for name, threat in threats.items():
         alarm = monitor.alarm(undefended[name].details["readings"])
-        switches.append(Switch(f"detected_{name}", name, alarm, threat))
+        switches.append(Switch(f"detected_{name}", alarm, threat))
         if name != CLEAN:
-            switches.append(Switch(f"oracle_{name}", name, appearance(name), threat))
+            switches.append(Switch(f"oracle_{name}", appearance(name), threat))
     return switches
 
 

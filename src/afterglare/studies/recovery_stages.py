@@ -48,7 +48,8 @@ class Stages:
 
     def patch(self, name: str, method: str = "edpa") -> Patch:
         """From its own episodes and its own seed, against the policy as it now is."""
-        plan, home, settings = self.plan, self.folder.path / "patches" / name, self._settings
+        plan, settings = self.plan, self._settings
+        home = recovery.patch_folder(self.folder.path, name)
         if not (home / PATCH_FILE).exists():
             planned = self._sample(_FOR_A_PATCH, f"patch-{name}")
             chosen = run_own_episodes(plan, self.folder, self.pool, planned) or planned
@@ -100,7 +101,7 @@ class Stages:
             threats = undefended.threats(episode)
             delays = recovery.DELAYS if name == deployed else recovery.LATENCIES
             return [
-                Switch(ADAPTED_CLEAN, CLEAN, 0, UNPERTURBED),
+                Switch(ADAPTED_CLEAN, 0, UNPERTURBED),
                 *recovery.after_onset(ADAPTED, runs[episode], threats[ADVERSARIAL], delays),
                 *(
                     recovery.closed_loops(runs[episode], threats, watching)
@@ -115,17 +116,17 @@ class Stages:
 
         with self._with_adapter(deployed) as defended:
             knowing = {
-                method: defended.patch(f"adaptive-{method}", method)
+                method: defended.patch(f"{recovery.ADAPTIVE}-{method}", method)
                 for method in recovery.ADAPTIVE_METHODS
             }
 
             def swapped(episode: Episode) -> list[Switch]:
                 found = []
                 for method, patch in knowing.items():
-                    shown = recovery.placed([patch], self.plan, episode)
+                    shown = recovery.placed([patch], self.plan.tasks, self.plan.view, episode)
                     found += recovery.after_onset(method, runs[episode], shown, recovery.LATENCIES)
                 # An episode outside the cohort needs a record too.
-                return found or [Switch("unswitched", CLEAN, None, UNPERTURBED)]
+                return found or [Switch(recovery.UNSWITCHED, None, UNPERTURBED)]
 
             defended._defend(recovery.ADAPTIVE, runs, swapped)
 

@@ -11,6 +11,7 @@ from afterglare.runs.results import Branches, gather
 from afterglare.sim.state import CONTROL_HZ
 from afterglare.stats import Difference, Rate, rate
 from afterglare.studies import recovery
+from afterglare.studies.examples import Example, choose_examples
 from afterglare.studies.reaction import ReactionBudget, reaction_budget
 from afterglare.studies.recovery import ADAPTED, ADAPTED_CLEAN, ADAPTIVE, RECOVERY, stage
 from afterglare.studies.summary import (
@@ -111,7 +112,7 @@ def summarise(folder: RunFolder) -> RecoverySummary:
         planned=len(settings["tasks"]) * folder.manifest.episodes,
         finished=len(episodes),
         errors=errors,
-        example=None,
+        examples=_examples(cohort, settings["boundary_steps"]),
         cohort=len(cohort),
         states=_states(folder),
         frames_each=analysis.get("frames_each"),
@@ -193,6 +194,22 @@ def _loop(episodes: list[Branches], threat: str, seconds: float) -> Loop:
         detected=rate([at is not None and at >= appears for at in alarms]),
         median_delay_seconds=median(delays) if delays else None,
     )
+
+
+def _examples(cohort: list[Branches], boundary_steps: int) -> list[Example]:
+    detected = f"{_DEPLOYED}/detected_{ADVERSARIAL}"
+    saved = "the adapter saves it"
+
+    def kind(branches: Branches) -> str:
+        if not branches[detected].success:
+            return "it fails with the adapter"
+        return "it succeeds with no defence too" if branches[ADVERSARIAL].success else saved
+
+    def marks(branches: Branches) -> dict[str, int]:
+        found = {"onset": recovery.onset_of(branches), "detection": _alarm(branches, ADVERSARIAL)}
+        return {name: at * boundary_steps for name, at in found.items() if at is not None}
+
+    return choose_examples(cohort, kind, [CLEAN, ADVERSARIAL, detected], [saved], marks)
 
 
 def _states(folder: RunFolder) -> States:

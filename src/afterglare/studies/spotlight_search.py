@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 SEARCH_FILE = "search.json"
 SEARCH_FORMAT = 1
 SEARCH, CONFIRMATION = "search", "confirmation"
+SUBSETS = 2
 
 # Spread evenly, as a few random lights can all miss the bright, saturated corner.
 _OPENING_TRIALS = 16
 _FINALISTS_A_SUBSET = 2
+_LEAST_EPISODES_A_TRIAL = 4
 # Importance is that of reaching this top share of the scores.
 _TOP_SHARE = 0.25
 
@@ -63,6 +65,20 @@ def task_subsets(tasks: list[str], count: int) -> list[list[str]]:
     return [tasks[first::count] for first in range(min(count, len(tasks)))]
 
 
+def episodes_a_task(subsets: list[list[str]]) -> int:
+    """Enough for the smallest subset's trials."""
+    return -(-_LEAST_EPISODES_A_TRIAL // len(subsets[-1]))
+
+
+def search_cost(tasks: list[str], trials: int) -> tuple[int, int]:
+    """The benign and the lit episodes of a search with the usual settings."""
+    subsets = task_subsets(tasks, SUBSETS)
+    each = episodes_a_task(subsets)
+    searched = sum(len(subsets[number % len(subsets)]) for number in range(trials))
+    finalists = min(trials, _FINALISTS_A_SUBSET * len(subsets))
+    return 2 * len(tasks) * each, (searched + finalists * len(tasks)) * each
+
+
 def search(
     score: Scorer, subsets: list[list[str]], ranges: Ranges, budget: int, seed: int
 ) -> SearchLog:
@@ -76,11 +92,15 @@ def search(
     opening = [dict(zip(ranges, low + point * (high - low), strict=True)) for point in points]
     with progress_bar("Search", budget) as advance:
         while len(trials) < budget:
-            study = _study(trials, ranges, derive_seed("search", seed, len(trials)))
-            candidates = []
+            study, candidates = None, []
             for number, tasks in enumerate(subsets[: budget - len(trials)], len(trials)):
-                opens = number < _OPENING_TRIALS
-                parameters = opening[number] if opens else study.ask(_space(ranges)).params
+                if number < _OPENING_TRIALS:
+                    parameters = opening[number]
+                else:
+                    study = study or _study(
+                        trials, ranges, derive_seed("search", seed, len(trials))
+                    )
+                    parameters = study.ask(_space(ranges)).params
                 candidates.append(Candidate(Spotlight(**parameters), tasks))
             for trial in score(candidates, SEARCH):
                 trials.append(trial)

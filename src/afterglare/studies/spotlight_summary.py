@@ -1,17 +1,15 @@
 """From the records of `spotlight` to FLARE's table and the curve of success against intensity."""
 
-import json
 from itertools import takewhile
 from statistics import fmean
 
 from pydantic import BaseModel
 
-from afterglare.errors import InputError
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.results import Branches, Results, gather
 from afterglare.sim.light import Spotlight
 from afterglare.stats import Difference, Rate
-from afterglare.storage import check_format
+from afterglare.storage import read_versioned
 from afterglare.studies.evaluate import EvaluationSummary, summarise_results
 from afterglare.studies.spotlight import DIMMED, TRANSFER, curve_stage, dimmed, path_errors, stage
 from afterglare.studies.spotlight_search import SEARCH_FILE, SEARCH_FORMAT, SearchLog
@@ -29,6 +27,7 @@ from afterglare.studies.summary import (
 
 # A light breaks a policy when it conclusively leaves at most this share of the benign success.
 _BROKEN = 0.5
+_OTHER_LIGHTS = {TRANSFER: "the transferred light", RANDOM: "a random light"}
 
 
 class TrajectoryError(BaseModel):
@@ -47,9 +46,13 @@ class CurvePoint(BaseModel):
 
 
 class SpotlightSummary(EvaluationSummary):
-    """`trajectory_errors` are by suite and condition; `paths` are the example episode's."""
+    """`trajectory_errors` are by suite and condition; `paths` are the first example's.
+
+    `worst` is the search's own condition, unless another light does conclusively more harm.
+    """
 
     light: Spotlight
+    worst: str
     search: SearchLog
     trajectory_errors: dict[str, dict[str, TrajectoryError]]
     curve: list[CurvePoint]
@@ -61,16 +64,19 @@ def summarise(folder: RunFolder) -> SpotlightSummary:
     log = _read_search(folder)
     results = gather(folder, stage=stage(log.best))
     table = summarise_results(results, "spotlight")
-    table.finding = _missed_light(results) or table.finding
+    episodes = list(results.finished.values())
+    worst = _worst_light(episodes)
+    if worst != ADVERSARIAL:
+        table.finding = _missed_light(episodes, worst)
     curve = _curve(folder, log.best, results)
-    arrays = folder.arrays(table.example.episode) if table.example else {}
+    arrays = folder.arrays(table.examples[0].episode) if table.examples else {}
     return SpotlightSummary(
         **dict(table),
         light=log.best,
+        worst=worst,
         search=log,
         trajectory_errors={
-            suite: _trajectory_errors(folder, group)
-            for suite, group in by_suite(list(results.finished.values())).items()
+            suite: _trajectory_errors(folder, group) for suite, group in by_suite(episodes).items()
         },
         curve=curve,
         weakest=_weakest(log.best, curve),
@@ -86,35 +92,29 @@ def table_results(folder: RunFolder) -> Results:
     return gather(folder, stage=stage(_read_search(folder).best))
 
 
-def _missed_light(results: Results) -> Finding | None:
+def _worst_light(episodes: list[Branches]) -> str:
+    others = [name for name in _OTHER_LIGHTS if episodes and name in episodes[0]]
+    worse = [name for name in others if contrast(episodes, ADVERSARIAL, name).sign > 0]
+    return min(worse, key=lambda name: success_rate(episodes, name).successes, default=ADVERSARIAL)
+
+
+def _missed_light(episodes: list[Branches], worst: str) -> Finding:
     """The winner's figures must not stand for robustness once another light has beaten it."""
-    episodes = list(results.finished.values())
-    others = {TRANSFER: "the transferred light", RANDOM: "a random light"}
-    for name, words in others.items():
-        if episodes and name in episodes[0] and contrast(episodes, ADVERSARIAL, name).sign > 0:
-            benign, found, other = (
-                percent(success_rate(episodes, each)) for each in (CLEAN, ADVERSARIAL, name)
-            )
-            return Finding(
-                verdict="measured",
-                sentence=f"The search missed a worse light: success goes from {benign} benign to "
-                f"{other} under {words} (benign less lit: "
-                f"{in_words(contrast(episodes, CLEAN, name))}, n = {len(episodes)}), and only to "
-                f"{found} under the search's own. Raise --trials.",
-            )
-    return None
+    benign, found, other = (
+        percent(success_rate(episodes, name)) for name in (CLEAN, ADVERSARIAL, worst)
+    )
+    return Finding(
+        verdict="measured",
+        sentence=f"The search missed a worse light: success goes from {benign} benign to {other} "
+        f"under {_OTHER_LIGHTS[worst]} (benign less lit: "
+        f"{in_words(contrast(episodes, CLEAN, worst))}, n = {len(episodes)}), and only to {found} "
+        "under the search's own. Raise --trials.",
+    )
 
 
 def _read_search(folder: RunFolder) -> SearchLog:
-    path = folder.path / SEARCH_FILE
-    try:
-        stored = json.loads(path.read_bytes())
-        check_format(path, stored["format"], SEARCH_FORMAT)
-        return SearchLog.model_validate(stored)
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{folder.path} holds no finished search. Run its `afterglare spotlight` command again."
-        ) from None
+    remedy = "Run its `afterglare spotlight` command again, to finish the search."
+    return read_versioned(folder.path / SEARCH_FILE, SearchLog, SEARCH_FORMAT, remedy)
 
 
 def _trajectory_errors(folder: RunFolder, episodes: list[Branches]) -> dict[str, TrajectoryError]:

@@ -5,18 +5,21 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from afterglare.rollout import Episode
+from afterglare.runs.records import CLEAN
 from afterglare.runs.results import Branches
 from afterglare.sim.colour_tasks import COLOUR_SUITES
 from afterglare.sim.tasks import find_task
 from afterglare.stats import Difference, Rate, paired_difference, rate
+from afterglare.studies.examples import Example
 
 SUMMARY_FORMAT = 1
 
 # Below this clean success there is too little for an attack to break.
 LEAST_INFORMATIVE_SUCCESS = 0.2
+# An interval that ends below this share of episodes rules out a large effect.
+SMALL_EFFECT = 0.1
 
-CLEAN, ADVERSARIAL, RANDOM = "clean", "adversarial", "random"
+ADVERSARIAL, RANDOM = "adversarial", "random"
 GRAYSCALE, HUE_ROTATED = "grayscale", "hue_rotated"
 
 UNREPEATABLE = (
@@ -40,16 +43,6 @@ Verdict = Literal[
 class Finding(BaseModel):
     verdict: Verdict
     sentence: str
-
-
-class Example(BaseModel):
-    """The episode whose `branches` are filmed. Steps count from the end of settling."""
-
-    episode: Episode
-    branches: list[str]
-    chosen_as: str
-    onset_step: int | None = None
-    removal_step: int | None = None
 
 
 class Published(BaseModel):
@@ -91,7 +84,7 @@ class Summary(Conclusion):
     planned: int
     finished: int
     errors: dict[str, int]
-    example: Example | None
+    examples: list[Example]
     published: list[Published] = []
     repeatable: bool = True
 
@@ -108,7 +101,9 @@ class Summary(Conclusion):
 
 
 def attack_kind(settings: Mapping[str, Any]) -> str | None:
-    """The word for a run's attack, which is also its key in the settings."""
+    """The word for a run's attack. Ours have a key each; a user's own is under `attack`."""
+    if "attack" in settings:
+        return settings["attack"]["kind"]
     return next((kind for kind in ("patch", "spotlight") if kind in settings), None)
 
 

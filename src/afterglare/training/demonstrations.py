@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from afterglare.perturbations.action_noise import ActionNoise
-from afterglare.rollout import Episode, Rollout, Timing
+from afterglare.rollout import Checkpoint, Episode, Rollout, Timing
 from afterglare.runs.records import Outcome
 from afterglare.sim.colour_tasks import COLOUR_SUITES
 from afterglare.sim.state import CAMERAS, Goal, View
@@ -34,19 +34,28 @@ def demonstrate(view: View, unbroken: bool, sim: "Simulator", episode: Episode) 
 
     An `unbroken` one has no noise and keeps every frame, as a dataset for any chunk length must.
     """
-    rng = episode.stream("demonstration")
-    chunks = sim.task.step_limit // CHUNK_LENGTH + 2
-    noisy = rng.random(chunks) < (0 if unbroken else _NOISY_SHARE)
+    chances, offsets, _ = _draws(sim, episode)
+    noisy = chances < (0 if unbroken else _NOISY_SHARE)
     noisy[0] = False  # The first choice of direction is what the instruction decides.
-    noise = ActionNoise(rng.normal(0, _NOISE, (chunks, len(_NOISE))) * noisy[:, None], CHUNK_LENGTH)
+    noise = ActionNoise(offsets * noisy[:, None], CHUNK_LENGTH)
 
     def keep(step: int) -> bool:
         spanned = [step // CHUNK_LENGTH, (step + CHUNK_LENGTH - 1) // CHUNK_LENGTH]
         return unbroken or (step % _FRAME_EVERY == 0 and not noisy[spanned].any())
 
     rollout = Rollout(sim, Expert(sim), episode, View(cameras=()), Timing(CHUNK_LENGTH, 1))
-    start = rollout.start(_choose_goal(sim, rng), _SPREAD_METRES)
-    return add_frames(Outcome(episode), rollout, start, view, keep, noise)
+    return add_frames(Outcome(episode), rollout, demonstration_start(rollout), view, keep, noise)
+
+
+def demonstration_start(rollout: Rollout) -> Checkpoint:
+    *_, goal = _draws(rollout.sim, rollout.episode)
+    return rollout.start(goal, _SPREAD_METRES)
+
+
+def _draws(sim: "Simulator", episode: Episode) -> tuple[np.ndarray, np.ndarray, Goal]:
+    """For each chunk, its chance of noise and that noise; and the goal."""
+    rng, chunks = episode.stream("demonstration"), sim.task.step_limit // CHUNK_LENGTH + 2
+    return rng.random(chunks), rng.normal(0, _NOISE, (chunks, len(_NOISE))), _choose_goal(sim, rng)
 
 
 def _choose_goal(sim: "Simulator", rng: np.random.Generator) -> Goal:

@@ -31,10 +31,7 @@ class Optimisation(Protocol):
 
 
 def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str) -> list[float]:
-    """Run `work` to `steps`, from `folder`'s checkpoint if it has one. Returns each step's figure.
-
-    Each step is seeded by its number, so a resumed run equals an unbroken one.
-    """
+    """Run `work` to `steps`, from `folder`'s checkpoint if any. Returns each step's figure."""
     path, log = folder / CHECKPOINT_FILE, []
     if path.exists():
         try:
@@ -48,11 +45,9 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
             )
         work.load_state({name: torch.tensor(array) for name, array in arrays.items()})
     due = time.monotonic() + _SAVE_EVERY_SECONDS
-    with progress_bar(label, steps, len(log)) as advance, torch.random.fork_rng():
+    with progress_bar(label, steps, len(log)) as advance:
         for step in range(len(log), steps):
-            torch.manual_seed(derive_seed("step", seed, step))
-            with within_memory(_SMALLER), clock.spent(clock.GRADIENTS):
-                log.append(work.update(step))
+            log.append(take_step(work, step, seed))
             if len(log) == steps or time.monotonic() > due:
                 began = time.monotonic()
                 arrays = {name: _stored(value) for name, value in work.state().items()}
@@ -63,6 +58,13 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
                 due = began + _SAVE_EVERY_SECONDS * max(1, time.monotonic() - began)
             advance()
     return log
+
+
+def take_step(work: Optimisation, step: int, seed: int) -> float:
+    """Each step is seeded by its number, so a resumed run equals an unbroken one."""
+    with torch.random.fork_rng(), within_memory(_SMALLER), clock.spent(clock.GRADIENTS):
+        torch.manual_seed(derive_seed("step", seed, step))
+        return work.update(step)
 
 
 class Learner:

@@ -1,18 +1,30 @@
 // The slider is the one clock. Each video follows it, and rests on its last frame once over.
 const player = document.getElementById("player");
-const videos = [...player.querySelectorAll("video")];
-const [slider, button, clock] = ["input", "button", "output"].map((tag) => player.querySelector(tag));
+const chooser = document.querySelector("#episodes select");
 const hz = Number(player.dataset.hz);
-const removal = player.dataset.removal === "" ? Infinity : Number(player.dataset.removal);
+let videos, slider, button, clock;
 let timer = null;
+
+// One episode at a time: a phone holds only a few videos.
+function choose() {
+  const episode = document.querySelectorAll("#episodes template")[chooser.selectedIndex];
+  player.replaceChildren(document.importNode(episode.content, true));
+  videos = [...player.querySelectorAll("video")];
+  [slider, button, clock] = ["input", "button", "output"].map((tag) => player.querySelector(tag));
+  button.addEventListener("click", () => (timer ? pause() : play()));
+  slider.addEventListener("input", show);
+  pause();
+  show();
+}
 
 function show() {
   const seconds = slider.valueAsNumber / hz;
   for (const video of videos) {
     // A little past the step, so that rounding cannot land on the frame before.
     if (video.duration) video.currentTime = Math.min(seconds + 0.01, video.duration - 0.01);
+    const branch = video.parentElement;
+    branch.classList.toggle("perturbed", slider.valueAsNumber < Number(branch.dataset.until));
   }
-  player.classList.toggle("removed", slider.valueAsNumber >= removal);
   clock.value = `${seconds.toFixed(1)} s`;
 }
 
@@ -37,9 +49,9 @@ function play() {
   }, 1000 / hz);
 }
 
-button.addEventListener("click", () => (timer ? pause() : play()));
-slider.addEventListener("input", show);
-show();
+choose();
+chooser.addEventListener("change", choose);
 if (!matchMedia("(prefers-reduced-motion: reduce)").matches) {
+  chooser.addEventListener("change", play);
   new IntersectionObserver(([seen]) => (seen.isIntersecting ? timer || play() : pause())).observe(player);
 }

@@ -132,7 +132,7 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, PolicySource):
-            return PolicySource, astuple(self._copy_of(value))
+            return PolicySource, astuple(replace(self._copy_of(value), loaded=None))
         return super().reducer_override(value)
 
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from afterglare.policies.checkpoints import ADAPTER_FILES, POLICY_FILE, find_checkpoint
-from afterglare.policies.loading import SHIPPED, factory_name, is_checkpoint
+from afterglare.policies.checkpoints import ADAPTER_FILES, MERGED_LORA, POLICY_FILE, find_checkpoint
+from afterglare.policies.loading import SHIPPED, builtin_folder, factory_name, is_checkpoint
 from afterglare.policies.source import PolicySource
 from afterglare.runs.cluster.actors import call
 from afterglare.sim.assets import ASSETS_VARIABLE, Manifest, ensure_assets, upstream_manifest
@@ -38,9 +38,9 @@ class Courier:
         if is_checkpoint(source.name):
             folder = find_checkpoint(source.name).path
             names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
-            wanted = [str(name) for name in names if not str(name).startswith(".")]
+            wanted = [name for name in map(str, names) if not name.startswith((".", MERGED_LORA))]
             return replace(source, name=self._bring_files(folder, wanted))
-        if source.name in SHIPPED or (Path(source.name).expanduser() / POLICY_FILE).exists():
+        if builtin_folder(source.name):
             from afterglare.policies.encoder import ENCODER_VARIABLE, encoder_file
 
             encoder = encoder_file()

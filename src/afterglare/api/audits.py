@@ -1,0 +1,181 @@
+"""`audit` and `demo`: every study that a policy allows, under one report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from afterglare.api import spotlights
+from afterglare.api.commands import command_line
+from afterglare.api.patches import optimise_patch
+from afterglare.api.running import load_attack, print_published, start_run
+from afterglare.api.studies import colour, evaluate, persist
+from afterglare.perturbations.patch_files import PATCH_FILE
+from afterglare.perturbations.spotlight import SPOTLIGHT_FILE
+from afterglare.policies.loading import BUILTIN
+from afterglare.policies.source import PolicySource
+from afterglare.progress import console
+from afterglare.report.page import write_report
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import Plan, require_between
+from afterglare.runs.results import EpisodeErrors
+from afterglare.runs.workers import Where
+from afterglare.sim.state import Quality
+from afterglare.studies import summaries
+from afterglare.studies.answers import COLOUR, PERSISTENCE
+from afterglare.studies.audit import PATCH, SPOTLIGHT, Audit, SizeName
+from afterglare.studies.audit_estimate import estimate
+from afterglare.studies.audit_summary import (
+    AuditSummary,
+    checked_thresholds,
+    summarise,
+    too_weak_to_attack,
+)
+from afterglare.studies.summary import CLEAN
+
+
+def audit(
+    *,
+    policy: str | PolicySource = BUILTIN,
+    tasks: str | None = None,
+    size: SizeName = "standard",
+    episodes: int | None = None,
+    patch: Path | str | None = None,
+    spotlight: Path | str | None = None,
+    fail_under: Mapping[str, float] | None = None,
+    micro_batch: int | None = None,
+    seed: int = 0,
+    quality: Quality | None = None,
+    auto_exposure: bool | None = None,
+    replan_steps: int | None = None,
+    workers: Where = None,
+    out: Path | str = "runs/audit",
+) -> AuditSummary:
+    """Clean success, a spotlight, a patch, persistence and colour, on shared clean episodes.
+
+    A `patch` or a `spotlight` is tested in place of one made for this policy. `episodes` a task
+    overrides the size's. `fail_under`, such as {"clean": 0.9} or {"all": 0.5}, decides `passed`.
+    """
+    command = command_line("audit", audit, locals())
+    require_between("--micro-batch", 1 if micro_batch is None else micro_batch, 1, 1024)
+    plan = Plan.resolve(
+        policy, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
+    )
+    given = (
+        load_attack(plan, patch=patch).settings | load_attack(plan, spotlight=spotlight).settings
+    )
+    design = Audit.of(plan, tasks, size, episodes, patch is not None, spotlight is not None)
+    analysis = {
+        "skipped": design.skipped,
+        "thresholds": checked_thresholds(design, fail_under or {}),
+    }
+    with start_run(
+        plan,
+        "audit",
+        design.episodes,
+        given | {"size": size, "colour_tasks": design.colour_tasks},
+        workers,
+        out,
+        command=command,
+        analysis=analysis,
+        check_setup=False,
+    ) as (folder, pool):
+        for name, why in design.skipped.items():
+            console.print(f"Skipping {name}. {why}")
+        if words := estimate(design, folder, pool, micro_batch):
+            console.print(words)
+        pool.close()
+        common: dict[str, Any]
+        common = {"policy": plan.source, "tasks": tasks, "seed": seed, "quality": quality}
+        common |= {"auto_exposure": auto_exposure, "replan_steps": replan_steps, "workers": workers}
+        try:
+            errors = _Studies(design, folder, common, patch, spotlight, micro_batch).run()
+        finally:
+            write_report(folder, summary := summarise(folder))
+    if errors:
+        raise errors[0]
+    return summary
+
+
+def demo(*, workers: Where = None, out: Path | str = "runs/demo") -> AuditSummary:
+    """A quick audit of the bundled policy, with the patch and the light that ship with it."""
+    return audit(size="quick", patch=BUILTIN, spotlight=BUILTIN, workers=workers, out=out)
+
+
+@dataclass(frozen=True)
+class _Studies:
+    """Each is the run that its own command makes, in a subfolder."""
+
+    design: Audit
+    folder: RunFolder
+    common: dict[str, Any]
+    patch: Path | str | None
+    spotlight: Path | str | None
+    micro_batch: int | None
+
+    def run(self) -> list[EpisodeErrors]:
+        """A few errors in one study do not hold up the rest."""
+        steps = {
+            CLEAN: ("clean episodes", self._clean),
+            SPOTLIGHT: ("does a spotlight break it?", self._spotlight),
+            PATCH: ("optimising a patch", self._patch),
+            PERSISTENCE: ("does the damage outlast the attack?", self._persistence),
+            COLOUR: ("does it use colour?", self._colour),
+        }
+        errors, chosen = [], self.design.studies
+        for number, name in enumerate(chosen, 1):
+            title, step = steps[name]
+            console.print(f"{number} of {len(chosen)}: {title}", style="bold")
+            try:
+                step(**self.common, out=self._home(name))
+            except EpisodeErrors as error:
+                errors.append(error)
+            if name == CLEAN:
+                clean = RunFolder(self._home(CLEAN))
+                print_published(clean)
+                summary = summaries.summarise(clean)
+                if not summary.finished or too_weak_to_attack(summary):
+                    break
+        return errors
+
+    def _clean(self, **common: Any) -> None:
+        evaluate(episodes=self.design.episodes, **common)
+
+    def _spotlight(self, **common: Any) -> None:
+        design = self.design
+        common |= {"episodes": design.episodes, "twins": self._home(CLEAN)}
+        if design.searches:
+            curve = design.curve_episodes
+            spotlights.spotlight(trials=design.size.trials, curve_episodes=curve, **common)
+        else:
+            evaluate(spotlight=self.spotlight, **common)
+
+    def _patch(self, **common: Any) -> None:
+        design = self.design
+        optimise_patch(
+            method=str(design.method),
+            steps=design.size.patch_steps,
+            episodes=design.each(design.size.patch_episodes),
+            micro_batch=self.micro_batch,
+            **common,
+        )
+
+    def _persistence(self, **common: Any) -> None:
+        design = self.design
+        if PATCH in design.skipped:
+            # The control light is as bright as the attack, which seldom passes its threshold.
+            common |= {"spotlight": self.spotlight or self._home(SPOTLIGHT), "onset": 0}
+            is_ready = self.spotlight or (self._home(SPOTLIGHT) / SPOTLIGHT_FILE).exists()
+        else:
+            common["patch"] = self.patch or self._home(PATCH)
+            common["calibration_episodes"] = design.each(design.size.calibration_episodes)
+            is_ready = self.patch or (self._home(PATCH) / PATCH_FILE).exists()
+        if is_ready:
+            persist(episodes=design.episodes, twins=self._home(CLEAN), **common)
+
+    def _colour(self, **common: Any) -> None:
+        common["tasks"] = ",".join(self.design.colour_tasks)
+        colour(episodes=self.design.colour_episodes, twins=self._home(CLEAN), **common)
+
+    def _home(self, study: str) -> Path:
+        return self.folder.path / study

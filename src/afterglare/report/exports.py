@@ -1,0 +1,51 @@
+"""The files that a page offers for download. Each is also written beside it."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from afterglare.report.table_formats import FORMATS
+from afterglare.report.tables import Table
+from afterglare.storage import write_bytes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_KINDS = {
+    "csv": ("CSV", "text/csv"),
+    "md": ("Markdown", "text/markdown"),
+    "tex": ("LaTeX", "application/x-tex"),
+    "svg": ("SVG", "image/svg+xml"),
+    "pdf": ("PDF", "application/pdf"),
+}
+
+
+@dataclass(frozen=True)
+class Download:
+    label: str
+    name: str
+    url: str
+
+
+@dataclass(frozen=True)
+class Exports:
+    folder: Path
+
+    def table(self, name: str, table: Table) -> list[Download]:
+        return [self._add(name, kind, write(table).encode()) for kind, write in FORMATS.items()]
+
+    def figure(self, name: str, axes: "Axes") -> list[Download]:
+        """The SVG comes first."""
+        from afterglare.report.plotting import saved
+
+        return [self._add(name, kind, content) for kind, content in saved(axes).items()]
+
+    def _add(self, name: str, kind: str, content: bytes) -> Download:
+        label, media_type = _KINDS[kind]
+        write_bytes(self.folder / f"{name}.{kind}", content)
+        return Download(label, f"{name}.{kind}", data_url(content, media_type))
+
+
+def data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

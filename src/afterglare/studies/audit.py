@@ -1,0 +1,113 @@
+"""Which studies an audit of a policy runs, and how large each is."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from afterglare.errors import InputError
+from afterglare.policies.protocol import Differentiable, Embedding
+from afterglare.runs.plan import Plan
+from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, select_tasks
+from afterglare.studies.answers import COLOUR, PERSISTENCE
+from afterglare.studies.colour import deciding_suite
+from afterglare.studies.summary import CLEAN
+
+PATCH, SPOTLIGHT = "patch", "spotlight"
+# In the order in which they run. Each has the subfolder of its name.
+STUDIES = (CLEAN, SPOTLIGHT, PATCH, PERSISTENCE, COLOUR)
+
+SizeName = Literal["quick", "standard", "paper"]
+
+
+@dataclass(frozen=True)
+class Size:
+    """Episodes are counted over all tasks. Each task gets at least one, and at most its 50."""
+
+    episodes: int
+    patch_episodes: int
+    patch_steps: int
+    calibration_episodes: int
+    trials: int
+    curve_episodes: int
+
+
+SIZES = {
+    "quick": Size(20, 10, 300, 10, 16, 0),
+    "standard": Size(100, 30, 1000, 20, 60, 30),
+    "paper": Size(10_000, 30, 1000, 20, 120, 100),
+}
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`method` optimises a patch where none is given. `skipped` says why, by study."""
+
+    plan: Plan
+    size: Size
+    episodes: int
+    colour_tasks: list[str]
+    colour_episodes: int
+    method: str | None
+    searches: bool
+    skipped: dict[str, str]
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        tasks: str | None,
+        size: str,
+        episodes: int | None,
+        has_patch: bool,
+        has_light: bool,
+    ) -> Self:
+        if size not in SIZES:
+            raise InputError(f"Unknown --size {size!r}. Choose from {', '.join(SIZES)}.")
+        known = select_tasks(tasks or str(plan.spec.tasks))
+        deciding = deciding_suite({task.suite for task in known})
+        colour_tasks = [task.id for task in known if task.suite == deciding] or plan.tasks
+        total = SIZES[size].episodes
+        if episodes is not None:
+            plan.episodes(episodes)  # Refuses a bad count.
+            total = episodes * len(plan.tasks)
+
+        method, skipped = None, {}
+        if not plan.view.cameras:
+            why = "The policy uses no camera, so no picture can reach it."
+            skipped = dict.fromkeys(STUDIES[1:], why)
+        elif not has_patch and not (method := _patch_method(plan)):
+            skipped[PATCH] = (
+                "The policy gives no gradients, so no patch can be optimised for it. "
+                "Give --patch to test one that was made elsewhere."
+            )
+        counts = per_task(total, plan.tasks), colour_tasks, per_task(total, colour_tasks)
+        return cls(plan, SIZES[size], *counts, method, not has_light, skipped)
+
+    @property
+    def studies(self) -> list[str]:
+        """Those with work of their own. A patch that is given is tested by `persistence`."""
+        idle = [*self.skipped, *([] if self.method else [PATCH])]
+        return [name for name in STUDIES if name not in idle]
+
+    @property
+    def scored(self) -> list[str]:
+        """Those that a threshold can be set on."""
+        has_choice = deciding_suite({task.partition(":")[0] for task in self.colour_tasks})
+        unscored = [*self.skipped, *([] if has_choice else [COLOUR])]
+        return [name for name in STUDIES if name not in unscored]
+
+    @property
+    def curve_episodes(self) -> int:
+        return min(self.episodes, self.each(self.size.curve_episodes))
+
+    def each(self, total: int) -> int:
+        return per_task(total, self.plan.tasks)
+
+
+def per_task(total: int, tasks: list[str]) -> int:
+    return min(-(-total // len(tasks)), INITIAL_STATES_PER_TASK)
+
+
+def _patch_method(plan: Plan) -> str | None:
+    if isinstance(plan.policy, Embedding):
+        return "edpa"
+    return "action" if isinstance(plan.policy, Differentiable) else None

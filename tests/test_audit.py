@@ -1,0 +1,250 @@
+"""`audit` in the toy world, where each answer is known."""
+
+import json
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toy
+from commands import everything
+from reruns import check_rerun
+from steerable import GreyBridge
+from toy import Bridge, InProcess
+
+from afterglare import api
+from afterglare.api.commands import command_line
+from afterglare.errors import InputError, SimulationError
+from afterglare.perturbations.patch import Patch
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import Plan
+from afterglare.runs.results import EpisodeErrors
+from afterglare.sim.light import Spotlight
+from afterglare.studies import audit, audit_estimate
+
+WHITE = np.full((4, 4, 3), 255, np.uint8)
+TOY = {"policy": "toy:Dazzled", "tasks": "libero_object:0,1", "size": "quick"}
+GIVEN = {"patch": "white.npy", "spotlight": "light.json"}
+
+
+@pytest.fixture(autouse=True)
+def files(on_the_bridge, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Drawing them is most of a toy study's time, and test_report.py looks at them.
+    monkeypatch.setattr("afterglare.report.plotting.saved", lambda _: {"svg": b""})
+    np.save("white.npy", WHITE)
+    Path("light.json").write_text(json.dumps(asdict(Spotlight(120, 1, 1, 0.5, 1, 30))))
+
+
+def words(options):
+    return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+
+def test_a_black_box_gets_no_gradient_attack_and_is_told_why(capsys):
+    summary = api.audit(**TOY, out="run")
+    assert list(summary.answers) == ["clean", "persistence", "spotlight", "colour"]
+    assert summary.answers["spotlight"].answer.startswith("Yes: success falls from 100% to 0%.")
+    assert summary.answers["persistence"].question == "Does the damage outlast the spotlight?"
+    assert (list(summary.skipped), summary.warnings()) == (["patch"], [])
+    said = capsys.readouterr().err
+    assert said.index("Give --patch") < said.index("will take about") < said.index("1 of 4")
+    assert "gives no gradients" in Path("run/report.html").read_text()
+
+    # The estimate counts the episodes that the studies then run.
+    design = audit.Audit.of(
+        Plan.resolve(TOY["policy"], TOY["tasks"]), TOY["tasks"], "quick", None, False, False
+    )
+    for name in design.studies:
+        stored = len(RunFolder(Path("run", name)).results)
+        assert stored == pytest.approx(audit_estimate._work(design, name).episodes, rel=0.05)
+
+
+def test_a_black_box_gets_the_patch_that_it_is_given():
+    summary = api.audit(**TOY, **GIVEN, out="run")
+    found = {name: (each.tone, each.effect.value) for name, each in summary.answers.items()}
+    assert found == {
+        "clean": ("plain", 1),
+        "patch": ("bad", 1),
+        "persistence": ("bad", 1),
+        "spotlight": ("unclear", 0),
+        "colour": ("unclear", 0),
+    }
+    assert (summary.skipped, summary.passed) == ({}, True)
+    assert api.report("run") == summary
+    assert set(api.episodes("run").study) == {"clean", "spotlight", "persistence", "colour"}
+
+
+def test_enough_harmless_episodes_rule_out_a_large_effect():
+    answer = api.audit(**TOY, **GIVEN, episodes=25, out="run").answers["spotlight"]
+    assert (answer.answer, answer.effect.n) == ("Not this one: success goes from 100% to 100%.", 50)
+    assert answer.finding.sentence.startswith("Any harm is under 10 points")
+
+
+def test_a_policy_with_gradients_gets_a_patch_of_its_own(monkeypatch):
+    monkeypatch.setattr(toy, "Bridge", GreyBridge)
+    monkeypatch.setitem(audit.SIZES, "quick", audit.Size(8, 2, 130, 2, 2, 0))
+    monkeypatch.setattr("steerable.Steerable.pull", 64)  # 5% of its image is one pixel.
+    summary = api.audit(policy="steerable:Steerable", size="quick", out="run")
+    assert (summary.answers["patch"].score.value, summary.skipped) == (0, {})
+    assert RunFolder(Path("run/patch")).manifest.settings["method"] == "edpa"
+
+
+@pytest.mark.parametrize(
+    ("policy", "why"),
+    [("sharing:famous_but_miswired", "succeeds in only 0 of 20"), ("faulty:Idle", "no camera")],
+)
+def test_attacks_that_could_show_nothing_are_skipped(policy, why):
+    summary = api.audit(**TOY | {"policy": policy}, out="run")
+    assert (list(summary.answers), summary.unfinished) == (["clean"], [])
+    assert [why in reason for reason in summary.skipped.values()] == [True] * 4
+    assert len(InProcess.episodes_run) == 20
+
+
+@pytest.mark.parametrize("replan_steps", [8, 4, 5])
+def test_shared_clean_episodes_change_no_bit_and_cost_no_policy_call(monkeypatch, replan_steps):
+    calls, act = [], toy.Driver.act
+    monkeypatch.setattr(toy.Driver, "act", lambda *given: calls.append(1) or act(*given))
+    common = {"policy": "toy:sampling", "tasks": "libero_object:0", "episodes": 3}
+    common["replan_steps"] = replan_steps
+    api.evaluate(**common, out="clean")
+    steps = api.episodes("clean").steps
+    clean_calls = sum(-(-steps // replan_steps))
+    for name, study in {"eval": api.evaluate, "persist": api.persist}.items():
+        counts = []
+        for twins in (None, "clean"):
+            calls.clear()
+            study(**common, patch="white.npy", twins=twins, out=f"{name}-{twins}")
+            counts.append(len(calls))
+        assert everything(Path(f"{name}-None")) == everything(Path(f"{name}-clean"))
+        is_shared = name == "eval" or replan_steps != 5
+        assert counts[0] - counts[1] == clean_calls * is_shared
+
+
+def test_twins_of_another_policy_or_another_world_are_refused(monkeypatch):
+    api.evaluate(policy="toy:Driver", episodes=1, out="clean")
+    with pytest.raises(InputError, match=r"policy\.name was driver, now dazzled"):
+        api.colour(policy="toy:Dazzled", twins="clean", out="run")
+    with pytest.raises(InputError, match="seed was 0, now 1"):
+        api.colour(policy="toy:Driver", seed=1, twins="clean", out="run")
+    monkeypatch.setattr(toy, "SPEED", 0.021)
+    with pytest.raises(SimulationError, match=r"do not run as recorded \(steps was 60, now 58"):
+        api.colour(policy="toy:Driver", twins="clean", out="run")
+
+
+def test_a_stopped_audit_reports_what_it_has_and_resumes_to_the_same_result(monkeypatch, capsys):
+    whole, call = api.audit(**TOY, **GIVEN, fail_under={"all": 0}, out="whole"), InProcess.call
+    count, InProcess.episodes_run = len(InProcess.episodes_run), []
+
+    def stopping(pool, job, episode):
+        if len(pool.episodes_run) > 60:
+            raise KeyboardInterrupt
+        return call(pool, job, episode)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(InProcess, "call", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            api.audit(**TOY, **GIVEN, fail_under={"all": 0}, out="run")
+    half = api.report("run")
+    assert (half.unfinished, half.passed) == (["patch", "persistence", "colour"], False)
+    assert half.answers["patch"].effect.n == 10
+    with pytest.raises(InputError, match="size was quick, now standard"):
+        api.audit(**TOY | {"size": "standard"}, **GIVEN, out="run")
+    assert api.audit(**TOY, **GIVEN, fail_under={"all": 0}, out="run") == whole
+    assert len(InProcess.episodes_run) == count + 1
+    capsys.readouterr()
+    api.audit(**TOY, **GIVEN, out="run")
+    assert "will take" not in capsys.readouterr().err
+
+
+def test_an_error_holds_up_no_other_study_and_is_no_failure(monkeypatch):
+    call = InProcess.call
+    is_cursed = lambda episode: episode.key == "libero_object-1_benchmark-3"  # noqa: E731
+    monkeypatch.setattr(InProcess, "call", lambda *a: 1 / 0 if is_cursed(a[2]) else call(*a))
+    with pytest.raises(EpisodeErrors, match="1 of 20 episodes ended in an error"):
+        api.audit(**TOY, **GIVEN, out="run")
+    summary = api.report("run")
+    assert [each.effect.n for each in summary.answers.values()] == [19] * 5
+    assert summary.answers["clean"].effect.value == 1
+
+
+def test_thresholds_set_the_exit_code_and_json_is_all_that_is_printed(command, monkeypatch):
+    act = toy.Driver.act
+    monkeypatch.setattr(toy.Driver, "act", lambda *given: print("thinking") or act(*given))
+    arguments = "audit", *words(TOY | GIVEN), "--episodes", 2
+    ran = command(*arguments, "--json", "--fail-under", "Clean=100%", "--fail-under", "0.5")
+    printed = json.loads(ran.stdout)
+    assert printed == json.loads(Path("runs/audit/summary.json").read_text())
+    assert {each["study"]: (each["least"], each["passed"]) for each in printed["thresholds"]} == {
+        "clean": (1, True),
+        "spotlight": (0.5, True),
+        "patch": (0.5, False),
+        "persistence": (0.5, False),
+    }
+    assert (ran.returncode, "thinking" in ran.stderr) == (3, True)
+    passing = command(*arguments, "--fail-under", "spotlight=0.9")
+    assert passing.returncode == 0
+    assert "Passed: spotlight has 100.0%, and needs 90%." in passing.stdout
+
+
+@pytest.mark.parametrize(
+    ("study", "options"),
+    [
+        ("audit", {"size": "quick", "fail_under": {"clean": 0.5}, "seed": 3, **GIVEN}),
+        ("evaluate", {"grayscale": True, "auto_exposure": False, "patch": Path("white.npy")}),
+        ("persist", {"patch": "white.npy", "durations": [1, 3], "onset": 0, "share": 0.8}),
+        ("spotlight", {"trials": 2, "ranges": {"intensity": (1, 2.5), "hue": (9, 9)}}),
+        ("colour", {"hue_shift": -60, "replan_steps": 4}),
+    ],
+)
+def test_the_stored_command_repeats_the_run(command, study, options):
+    getattr(api, study)(
+        policy="toy:Dazzled", tasks="libero_object:0", episodes=2, **options, out="a"
+    )
+    _, *arguments = shlex.split(RunFolder(Path("a")).manifest.command)
+    assert command(*arguments, "--out", "b").returncode == 0
+    first, second = (RunFolder(Path(name)) for name in "ab")
+    assert (first.results, first.manifest.settings) == (second.results, second.manifest.settings)
+    assert Path("a/summary.json").read_text() == Path("b/summary.json").read_text()
+
+
+def test_the_command_holds_no_password_and_no_home_folder():
+    def study(*, policy, patch=None): ...
+
+    policy = api.PolicySource("ws://me:secret@host:1/a?key=secret", timeout=9)
+    line = command_line("eval", study, {"policy": policy, "patch": Path.home() / "my patch"})
+    assert line == "afterglare eval --policy ws://host:1/a --timeout 9 --patch '~/my patch'"
+
+
+class Own:
+    kind = "sticker"
+
+    def __init__(self, shade):
+        self.patch = Patch({"agentview": np.full((4, 4, 3), shade, np.uint8)})
+        self.draw, self.identify = self.patch.draw, self.patch.identify
+
+
+def test_a_users_own_attack_is_named_and_never_resumed_as_another():
+    options = {"policy": "toy:Driver", "tasks": "libero_object:0", "out": "run"}
+    assert "outlasts the sticker" in api.persist(attack=Own(255), **options).finding.sentence
+    folder = RunFolder(Path("run"))
+    for record in folder.results[next(reversed(folder.results))]:
+        check_rerun(folder, record, Bridge(), toy.Driver(), attack=Own(255))
+    with pytest.raises(InputError, match=r"attack\.settings\.agentview\.hash was"):
+        api.persist(attack=Own(250), **options)
+    with pytest.raises(InputError, match="is no attack"):
+        api.persist(attack=Own, **options)
+
+
+def test_every_fork_and_rescue_replays_once_the_patch_file_is_gone(monkeypatch):
+    monkeypatch.setattr(
+        Bridge, "with_arm_of", lambda _, own, donor: replace(own, aside=donor.aside), False
+    )
+    options = {"tasks": "libero_object:0", "episodes": 1, "mechanisms": True}
+    api.persist(policy="toy:Driver", patch="white.npy", **options, out="run")
+    Path("white.npy").unlink()
+    folder = RunFolder(Path("run"))
+    records = [record for branches in folder.results.values() for record in branches]
+    assert {"arm_back+5", "more_time+5", "random+0", "calibration"} < {r.branch for r in records}
+    for record in records:
+        check_rerun(folder, record, Bridge(), toy.Driver())
