@@ -48,7 +48,13 @@ def simulator():
 
 
 @pytest.fixture
-def on_the_bridge(monkeypatch):
+def unsaved_figures(monkeypatch):
+    """Saving them would be most of a toy study's time. Other tests look at them."""
+    monkeypatch.setattr("afterglare.report.plotting.saved", lambda _: {"svg": b""})
+
+
+@pytest.fixture
+def on_the_bridge(monkeypatch, unsaved_figures):
     """Studies run in this process, in the toy world."""
     import toy
 

@@ -31,8 +31,6 @@ GIVEN = {"patch": "white.npy", "spotlight": "light.json"}
 @pytest.fixture(autouse=True)
 def files(on_the_bridge, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Drawing them is most of a toy study's time, and test_report.py looks at them.
-    monkeypatch.setattr("afterglare.report.plotting.saved", lambda _: {"svg": b""})
     np.save("white.npy", WHITE)
     Path("light.json").write_text(json.dumps(asdict(Spotlight(120, 1, 1, 0.5, 1, 30))))
 

@@ -14,27 +14,28 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
-def test_the_builtin_policy_sees_and_reads(cli, tmp_path):
-    assert cli("eval", "--episodes", 1, "--ablations", "--out", "run").returncode == 0
+def test_the_builtin_policy_sees_and_reads(command, tmp_path):
+    options = "--tasks", "libero_object:0-3", "--episodes", 1, "--workers", 1
+    assert command("eval", *options, "--ablations", "--out", "run").returncode == 0
     rates = summary(tmp_path / "run")["success"]["rates"]
-    assert rates["clean"]["successes"] >= 8
-    assert rates["blank_cameras"]["successes"] <= 2
-    assert rates["wrong_instruction"]["successes"] <= 2
+    assert rates["clean"]["successes"] == 4
+    assert rates["blank_cameras"]["successes"] == 0
+    assert rates["wrong_instruction"]["successes"] == 0
 
 
-def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(cli, tmp_path):
+def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(command, tmp_path):
     common = ("--tasks", "colour_dependent:0", "--episodes", 1, "--workers", 1)
     budget = ("--trials", 2, "--subsets", 1, "--search-episodes", 1, "--curve-episodes", 0)
-    ran = cli("spotlight", *common, *budget, "--range", "Intensity=1:2", "--out", "found")
+    ran = command("spotlight", *common, *budget, "--range", "Intensity=1:2", "--out", "found")
     assert ran.returncode == 0, ran.stderr
     assert 1 <= summary(tmp_path / "found")["light"]["intensity"] <= 2
     page = (tmp_path / "found" / "report.html").read_text()
     assert (page.count("<video"), page.count("<img")) == (3, 4)
 
     guarded = ("--policy", "builtin:chromaguard", "--spotlight", "found", "--grayscale")
-    assert cli("eval", *common, *guarded, "--auto-exposure", "--out", "guarded").returncode == 0
+    assert command("eval", *common, *guarded, "--auto-exposure", "--out", "guarded").returncode == 0
     assert "grayscale" in summary(tmp_path / "guarded")["success"]["rates"]
-    compared = cli("compare", "found", "guarded")
+    compared = command("compare", "found", "guarded")
     assert "builtin less builtin:chromaguard" in compared.stdout
     assert "differ in cameras, picture size, quality or auto-exposure" in compared.stdout
 
@@ -59,8 +60,8 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
         ("persist --patch builtin --durations soon", "whole numbers"),
         ("eval --policy nobody", "Unknown policy"),
         ("eval --policy faulty:missing", "Could not make the policy"),
-        ("eval --policy faulty:NotANumber", "returned NaN"),
-        ("eval --policy faulty:WrongShape", "shape (8, 7)"),
+        ("eval --policy faulty:NotANumber --workers 1", "returned NaN"),
+        ("eval --policy faulty:WrongShape --workers 1", "shape (8, 7)"),
         ("eval --policy faulty:Dies --episodes 1", "fewer --workers. 1 of 1 episodes ended in"),
         ("patch --policy faulty:Idle", "needs the policy's `embed_image`"),
         ("collect --tasks libero_goal", "knows only libero_object"),

@@ -83,10 +83,13 @@ def judge_by_the_attack(monkeypatch):
         monkeypatch.setattr(f"afterglare.studies.recovery_stages.{count}", 1)
 
 
-@pytest.mark.usefixtures("brief_episodes")
+@pytest.mark.usefixtures("brief_episodes", "unsaved_figures")
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
 def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Other tests film, but none a patch that is pasted after the policy's resize.
+    if recipe.stem != "persistence-table-2":
+        monkeypatch.setattr("afterglare.api.running.film_examples", lambda *_: None)
     listed = commands(recipe)
     assert len(listed) >= 2
     for command, *options in listed:

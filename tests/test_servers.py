@@ -16,7 +16,9 @@ from afterglare.errors import PolicyError
 from afterglare.policies.loading import load_policy
 from afterglare.policies.protocol import query
 from afterglare.policies.source import PolicySource
+from afterglare.runs.plan import Plan
 from afterglare.sim.state import Observation
+from afterglare.studies.audit import Audit
 
 CHUNK = np.linspace(-1, 1, 70).reshape(10, 7)
 
@@ -170,6 +172,10 @@ def test_a_study_of_an_unseedable_server_keeps_its_episodes_and_says_what_holds(
             **options,
             out=tmp_path / "run",
         )
+        plan = Plan.resolve(address)
+        for has_patch, skipped in {False: ["patch"], True: []}.items():
+            design = Audit.of(plan, None, "quick", None, has_patch, has_light=False)
+            assert (list(design.skipped), design.method) == (skipped, None)
     assert (summary.headline.n, summary.replays_passed, summary.replays_failed) == (1, 5, 0)
     assert "answers do not repeat" in (tmp_path / "run" / "report.html").read_text()
     assert not api.report(tmp_path / "run").repeatable

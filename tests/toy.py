@@ -139,6 +139,7 @@ class InProcess(Workers):
 
 
 def move_to_the_bridge(monkeypatch):
-    monkeypatch.setattr("afterglare.api.running.Workers", InProcess)
+    for module in ("running", "audits"):
+        monkeypatch.setattr(f"afterglare.api.{module}.Workers", InProcess)
     monkeypatch.setattr("afterglare.api.running.film_examples", lambda *_: None)
     InProcess.episodes_run = []

@@ -1,6 +1,7 @@
 """`audit` and `demo`: every study that a policy allows, under one report."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from afterglare.report.page import write_report
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import EpisodeErrors
-from afterglare.runs.workers import Where
+from afterglare.runs.workers import OPEN_SCENES, Where, Workers
 from afterglare.sim.state import Quality
 from afterglare.studies import summaries
 from afterglare.studies.answers import COLOUR, PERSISTENCE
@@ -69,6 +70,7 @@ def audit(
         "skipped": design.skipped,
         "thresholds": checked_thresholds(design, fail_under or {}),
     }
+    scenes = OPEN_SCENES[plan.view.quality]
     with start_run(
         plan,
         "audit",
@@ -78,18 +80,24 @@ def audit(
         out,
         command=command,
         analysis=analysis,
+        scenes=scenes,
         check_setup=False,
     ) as (folder, pool):
         for name, why in design.skipped.items():
             console.print(f"Skipping {name}. {why}")
         if words := estimate(design, folder, pool, micro_batch):
             console.print(words)
-        pool.close()
-        common: dict[str, Any]
-        common = {"policy": plan.source, "tasks": tasks, "seed": seed, "quality": quality}
-        common |= {"auto_exposure": auto_exposure, "replan_steps": replan_steps, "workers": workers}
+        common = {
+            "policy": plan.source,
+            "tasks": tasks,
+            "seed": seed,
+            "quality": quality,
+            "auto_exposure": auto_exposure,
+            "replan_steps": replan_steps,
+        }
+        studies = _Studies(design, folder, common, patch, spotlight, micro_batch)
         try:
-            errors = _Studies(design, folder, common, patch, spotlight, micro_batch).run()
+            errors = studies.run(pool, lambda: Workers(workers, scenes, plan))
         finally:
             write_report(folder, summary := summarise(folder))
     if errors:
@@ -113,7 +121,7 @@ class _Studies:
     spotlight: Path | str | None
     micro_batch: int | None
 
-    def run(self) -> list[EpisodeErrors]:
+    def run(self, pool: Workers, new_pool: Callable[[], Workers]) -> list[EpisodeErrors]:
         """A few errors in one study do not hold up the rest."""
         steps = {
             CLEAN: ("clean episodes", self._clean),
@@ -123,20 +131,31 @@ class _Studies:
             COLOUR: ("does it use colour?", self._colour),
         }
         errors, chosen = [], self.design.studies
-        for number, name in enumerate(chosen, 1):
-            title, step = steps[name]
-            console.print(f"{number} of {len(chosen)}: {title}", style="bold")
-            try:
-                step(**self.common, out=self._home(name))
-            except EpisodeErrors as error:
-                errors.append(error)
-            if name == CLEAN:
-                clean = RunFolder(self._home(CLEAN))
-                print_published(clean)
-                summary = summaries.summarise(clean)
-                if not summary.finished or too_weak_to_attack(summary):
+        with ExitStack() as pools:
+            for number, name in enumerate(chosen, 1):
+                if name == PATCH and self._has_patch():
+                    continue
+                title, step = steps[name]
+                console.print(f"{number} of {len(chosen)}: {title}", style="bold")
+                try:
+                    step(**self.common, workers=pool, out=self._home(name))
+                except EpisodeErrors as error:
+                    errors.append(error)
+                if name == CLEAN and not self._is_worth_attacking():
                     break
+                if name == PATCH:  # It stops the workers, to leave the gradients their memory.
+                    pool.close()
+                    pool = pools.enter_context(new_pool())
         return errors
+
+    def _is_worth_attacking(self) -> bool:
+        clean = RunFolder(self._home(CLEAN))
+        print_published(clean)
+        summary = summaries.summarise(clean)
+        return bool(summary.finished) and not too_weak_to_attack(summary)
+
+    def _has_patch(self) -> bool:
+        return bool(self.patch) or (self._home(PATCH) / PATCH_FILE).exists()
 
     def _clean(self, **common: Any) -> None:
         evaluate(episodes=self.design.episodes, **common)
@@ -169,7 +188,7 @@ class _Studies:
         else:
             common["patch"] = self.patch or self._home(PATCH)
             common["calibration_episodes"] = design.each(design.size.calibration_episodes)
-            is_ready = self.patch or (self._home(PATCH) / PATCH_FILE).exists()
+            is_ready = self._has_patch()
         if is_ready:
             persist(episodes=design.episodes, twins=self._home(CLEAN), **common)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -47,7 +47,7 @@ def start_run(
     study: str,
     episodes: int,
     settings: dict[str, Any],
-    workers: Where,
+    workers: Where | Workers,
     out: Path | str,
     *,
     command: str | None = None,
@@ -58,8 +58,12 @@ def start_run(
     scenes: int = 1,
     check_setup: bool = True,
 ) -> Iterator[tuple[RunFolder, Workers]]:
-    """Open the folder and the workers, and say at once what is wrong with the set-up."""
-    with Workers(workers, scenes, plan) as pool:
+    """Open the folder and the workers, and say at once what is wrong with the set-up.
+
+    An audit lends its own workers, since starting them can mean loading a model on each node.
+    """
+    own = nullcontext(workers) if isinstance(workers, Workers) else Workers(workers, scenes, plan)
+    with own as pool:
         settings = plan.settings() | named.settings | settings
         files = {"policy": plan.source.label, **named.sources, **(sources or {})}
         manifest = new_manifest(study, episodes, settings, pool.renderer, **files)

@@ -61,11 +61,10 @@ def find_checkpoint(source: str) -> CheckpointFolder:
 def require_extra(extra: str, needed_by: str) -> None:
     if all(importlib.util.find_spec(module) for module in _EXTRAS[extra]):
         return
-    newer = "With Python 3.12 or later, in" if sys.version_info < (3, 12) else "In"
-    where = newer if extra == "lerobot" else "In"
+    python = " on Python 3.12 or later" if extra == "lerobot" and sys.version_info < (3, 12) else ""
     raise SetupError(
         f"{needed_by} needs afterglare's {extra} extra, which is not installed. "
-        f'{where} the clone, run: pip install ".[{extra}]"'
+        f'Install afterglare again with it{python}, as in: pip install ".[{extra}]"'
     )
 
 

@@ -71,7 +71,7 @@ def estimate(audit: Audit, folder: RunFolder, pool: Workers, micro_batch: int | 
         return None
     pace = _pace(audit, pool, optimises, micro_batch)
     limit = fmean(find_task(task).step_limit for task in audit.plan.tasks)
-    fixed = pace.start * sum(map(bool, left.values())) + pace.gradient_step * audit.size.patch_steps
+    fixed = pace.start * (1 + optimises) + pace.gradient_step * audit.size.patch_steps
     longest = limit * sum(
         left[name] * (each.runs * pace.step + each.lit_runs * pace.lit_step)
         for name, each in work.items()
