@@ -73,7 +73,7 @@ def test_latex_has_no_command_or_special_from_the_text(text):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex on the PATH")
 def test_latex_compiles(tmp_path):
     table = as_latex(holding(f"[{string.punctuation} ± °"))
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "paper.tex").write_text(f"{start}\n{table}\\end{{document}}")
     ran = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True)
     assert ran.returncode == 0, ran.stdout

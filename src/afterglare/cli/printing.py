@@ -55,6 +55,7 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
     match summary:
         case PersistenceSummary():
             _print_table(tables.recovery_table(summary), intervals=False)
+            _print_table(tables.excess_table(summary))
             _print_table(tables.left_out_table(summary))
             _print_table(tables.rescue_table(summary))
             passed, failed = summary.replays_passed, summary.replays_failed

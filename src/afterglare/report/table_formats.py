@@ -76,14 +76,15 @@ def as_latex(table: Table) -> str:
         return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}{text}\\[-3pt]{below}\end{{tabular}}"
 
     lines = [
-        r"% Needs \usepackage{booktabs}. Below a figure is its 95\% interval.",
+        r"% Needs \usepackage{booktabs, graphicx}. It shrinks only if it is wider than the line.",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join(sides)}}}",
         r"\toprule",
         " & ".join(map(escaped, table.header)) + r" \\",
         r"\midrule",
         *(" & ".join(map(cell, row, sides)) + r" \\" for row in table.rows),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
     ]
     return "\n".join(lines) + "\n"
 

@@ -103,12 +103,23 @@ def recovery_table(summary: PersistenceSummary) -> Table:
         [
             Cell(duration_label(row.duration), f"{row.seconds:g} s"),
             *(rate_cell(row.rates[name]) for name in CONDITIONS),
+            Cell(str(row.n)),
+        ]
+        for row in summary.recovery
+    ]
+    return Table(["Removed at", *(LABELS[name] for name in CONDITIONS), "n"], rows)
+
+
+def excess_table(summary: PersistenceSummary) -> Table:
+    rows = [
+        [
+            Cell(duration_label(row.duration)),
             *(difference_cell(row.excess[name]) for name in EXCESSES),
             Cell(str(row.n)),
         ]
         for row in summary.recovery
     ]
-    return Table(["Removed at", *(LABELS[name] for name in CONDITIONS), *EXCESSES, "n"], rows)
+    return Table(["Removed at", *EXCESSES, "n"], rows)
 
 
 def left_out_table(summary: PersistenceSummary) -> Table:
@@ -161,13 +172,15 @@ def rescue_table(summary: PersistenceSummary) -> Table:
 def answer_table(policy: str, answers: Iterable[Answer]) -> Table:
     rows = [
         [
-            *map(Cell, (policy, each.question, each.answer)),
-            replace(effect_cell(each.effect), remark=each.measure),
+            Cell(policy),
+            Cell(each.question, each.answer),
+            effect_cell(each.effect),
+            Cell(each.measure),
             Cell(str(each.effect.n)),
         ]
         for each in answers
     ]
-    return Table(["Policy", "Question", "Answer", "Effect", "n"], rows)
+    return Table(["Policy", "Question", "Effect", "Which is", "n"], rows)
 
 
 def effect_cell(effect: Rate | Difference) -> Cell:
