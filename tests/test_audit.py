@@ -41,7 +41,7 @@ def words(options):
 
 def test_a_black_box_gets_no_gradient_attack_and_is_told_why(capsys):
     summary = api.audit(**TOY, out="run")
-    assert list(summary.answers) == ["clean", "persistence", "spotlight", "colour"]
+    assert list(summary.answers) == ["clean", "spotlight", "persistence", "colour"]
     assert summary.answers["spotlight"].answer.startswith("Yes: success falls from 100% to 0%.")
     assert summary.answers["persistence"].question == "Does the damage outlast the spotlight?"
     assert (list(summary.skipped), summary.warnings()) == (["patch"], [])
@@ -164,6 +164,7 @@ def test_an_error_holds_up_no_other_study_and_is_no_failure(monkeypatch):
     summary = api.report("run")
     assert [each.effect.n for each in summary.answers.values()] == [19] * 5
     assert summary.answers["clean"].effect.value == 1
+    assert summary.warnings()[0].startswith("In clean, spotlight, persistence, colour: 1 episodes")
 
 
 def test_thresholds_set_the_exit_code_and_json_is_all_that_is_printed(command, monkeypatch):

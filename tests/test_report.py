@@ -87,12 +87,12 @@ def test_every_episodes_branches_play_in_step(audited, visit):
     times = "[...document.querySelectorAll('video')].map((each) => each.currentTime)"
     assert page.locator("#episodes option").count() == 4
     page.locator("#player").scroll_into_view_if_needed()
-    for index, branches in enumerate([1, 5, 3, 3]):
+    for index, branches in enumerate([1, 3, 5, 3]):
         page.select_option("#episodes select", index=index)
         page.wait_for_function(f"() => {times}.every((time) => time > 0.5)")
         assert page.locator("video").count() == branches
 
-    page.select_option("#episodes select", index=1)
+    page.select_option("#episodes select", index=2)
     page.get_by_role("button", name="Pause").click()
     page.wait_for_function("() => [...document.querySelectorAll('video')].every((v) => v.duration)")
     marks = api.report(audited).studies["persistence"].examples[0].marks

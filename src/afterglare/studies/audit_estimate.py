@@ -76,10 +76,13 @@ def estimate(audit: Audit, folder: RunFolder, pool: Workers, micro_batch: int | 
         left[name] * (each.runs * pace.step + each.lit_runs * pace.lit_step)
         for name, each in work.items()
     )
-    return (
-        f"This will take about {clock.duration(fixed + _USUAL_LENGTH * longest)}, or "
-        f"{clock.duration(fixed + longest)} if every episode runs to its step limit."
-    )
+    usual, most = (_roughly(fixed + share * longest) for share in (_USUAL_LENGTH, 1))
+    slowest = f", or {most} if every episode runs to its step limit" if most != usual else ""
+    return f"This will take about {usual}{slowest}."
+
+
+def _roughly(seconds: float) -> str:
+    return clock.duration(max(seconds, 120)) if seconds > 90 else "a minute"
 
 
 def _work(audit: Audit, study: str) -> _Work:

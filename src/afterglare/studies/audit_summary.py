@@ -22,11 +22,9 @@ from afterglare.studies.summary import (
     percent,
 )
 
-# As the report has them. The patch's folder holds its optimisation, and no results.
-PARTS = (CLEAN, PERSISTENCE, SPOTLIGHT, COLOUR)
+# The patch's folder holds its optimisation, and no results.
+PARTS = (CLEAN, SPOTLIGHT, PERSISTENCE, COLOUR)
 EVERY_STUDY = "all"
-
-_ANSWERS = (CLEAN, PATCH, PERSISTENCE, SPOTLIGHT, COLOUR)
 
 
 class Threshold(BaseModel):
@@ -56,9 +54,13 @@ class AuditSummary(Conclusion):
     studies: dict[str, SerializeAsAny[Summary]]
 
     def warnings(self) -> list[str]:
-        notes = dict.fromkeys(note for each in self.studies.values() for note in each.warnings())
-        lacking = f"Not finished: {', '.join(self.unfinished)}. The same command resumes the audit."
-        return [*notes, *([lacking] if self.unfinished else [])]
+        notes: dict[str, list[str]] = {}
+        for name, each in self.studies.items():
+            for note in each.warnings():
+                notes.setdefault(note, []).append(name)
+        lacking = f"Not finished: {', '.join(self.unfinished)}. The same command goes on."
+        named = [f"In {', '.join(names)}: {note}" for note, names in notes.items()]
+        return [*named, lacking] if self.unfinished else named
 
 
 def checked_thresholds(audit: Audit, given: Mapping[str, float]) -> dict[str, float]:
@@ -106,20 +108,19 @@ def summarise(folder: RunFolder) -> AuditSummary:
     skipped = dict(manifest.analysis["skipped"])
     why = None if SPOTLIGHT in skipped else too_weak_to_attack(studies.get(CLEAN))
     if why:
-        skipped = {name: why for name in _ANSWERS[1:] if name not in found}
+        skipped = {name: why for name in STUDIES[1:] if name not in found}
     whole = {name: each.finished == each.planned for name, each in studies.items()}
     whole[PATCH] = whole.get(PERSISTENCE, False)
-    unfinished = [name for name in _ANSWERS if not (name in skipped or whole.get(name))]
+    unfinished = [name for name in STUDIES if not (name in skipped or whole.get(name))]
     thresholds = [
         _threshold(name, least, found[name].score if whole.get(name) and name in found else None)
         for name, least in manifest.analysis["thresholds"].items()
     ]
-    ordered = {name: found[name] for name in _ANSWERS if name in found}
     return AuditSummary(
-        finding=_finding(ordered, bool(why)),
+        finding=_finding(found, bool(why)),
         policy=manifest.settings["policy"]["name"],
         size=manifest.settings["size"],
-        answers=ordered,
+        answers=found,
         skipped=skipped,
         unfinished=unfinished,
         thresholds=thresholds,

@@ -96,7 +96,7 @@ class Summary(Conclusion):
             for message, count in self.errors.items()
         ]
         if missing := self.planned - self.finished - sum(self.errors.values()):
-            notes.append(f"{missing} episodes have not run. The same command resumes the run.")
+            notes.append(f"{missing} episodes have not run. The same command resumes them.")
         return notes
 
 
