@@ -74,7 +74,9 @@ def test_a_black_box_gets_the_patch_that_it_is_given():
 
 
 def test_enough_harmless_episodes_rule_out_a_large_effect():
-    answer = api.audit(**TOY, **GIVEN, episodes=25, out="run").answers["spotlight"]
+    answers = api.audit(**TOY, spotlight="light.json", episodes=25, out="run").answers
+    assert answers["persistence"].answer == "Hardly, if at all. 100% recover."
+    answer = answers["spotlight"]
     assert (answer.answer, answer.effect.n) == ("Not this one: success goes from 100% to 100%.", 50)
     assert answer.finding.sentence.startswith("Any harm is under 10 points")
 

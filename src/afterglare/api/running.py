@@ -77,8 +77,7 @@ def start_run(
         with open_run(Path(out), manifest) as folder:
             if isinstance(named.attack, Patch):
                 save_patch(named.attack, folder.path / ATTACK_FOLDER)
-            # The run of the twins has said all this.
-            if not (plan.spec.repeatable or twins):
+            if not plan.spec.repeatable and pool is not workers:  # An audit says it once.
                 console.print(UNREPEATABLE, style="bold")
             if check_setup and not twins and (planned := setup_episodes(plan, episodes)):
                 pool.fill(folder, planned, Evaluation(plan), "Checking the set-up")

@@ -1,6 +1,6 @@
 """A summary as tables of text, for the page and the terminal alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from afterglare.runs.records import FAILURE_ENDINGS
@@ -85,10 +85,10 @@ def wrong_colour_table(success: SuccessTable) -> Table:
     return Table(["Wrong-colour failures", *(LABELS[name] for name in success.rates)], rows)
 
 
-def comparison_table(success: SuccessTable) -> Table:
+def comparison_table(success: SuccessTable, labels: Mapping[str, str] = LABELS) -> Table:
     rows = [
         [
-            Cell(f"{LABELS[row.first]} less {LABELS[row.second].lower()}"),
+            Cell(f"{labels[row.first]} less {labels[row.second].lower()}"),
             difference_cell(row.difference),
             Cell(f"{row.difference.only_first} / {row.difference.only_second}"),
             Cell(f"{row.difference.p_value:.2g}"),

@@ -114,6 +114,8 @@ def _persistence(summary: PersistenceSummary, attack: str) -> Answer:
         answer, tone = "Yes, but other errors of its size may do as much.", "bad"
     elif verdict == "not beyond controls":
         answer = f"Yes, but not clearly more than a random {attack}'s."
+    elif row.excess["G"].high < SMALL_EFFECT:
+        answer, tone = "Hardly, if at all.", "good"
     if row.n and verdict != "uninformative":
         answer += f" {_short(row.rates[ADVERSARIAL])} recover."
     return Answer(

@@ -25,6 +25,7 @@ from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
     RANDOM,
+    SMALL_EFFECT,
     Finding,
     Summary,
     attack_kind,
@@ -214,6 +215,8 @@ def _finding(row: Recovery, attack: str) -> Finding:
     )
     if row.excess["G"].sign <= 0:
         lead = f"Inconclusive on whether the damage outlasts the {attack}"
+        if row.excess["G"].high < SMALL_EFFECT:
+            lead = f"Any damage that outlasts the {attack} is under {100 * SMALL_EFFECT:g} points"
         return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
     if not within:
         lead = f"The damage outlasts the {attack}, beyond all three controls"
