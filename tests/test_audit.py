@@ -79,6 +79,16 @@ def test_enough_harmless_episodes_rule_out_a_large_effect():
     answer = answers["spotlight"]
     assert (answer.answer, answer.effect.n) == ("Not this one: success goes from 100% to 100%.", 50)
     assert answer.finding.sentence.startswith("Any harm is under 10 points")
+    assert answers["colour"].answer == "Not on these tasks: it does as well without."
+
+
+def test_an_answer_with_no_episode_behind_it_says_why(command):
+    np.save("black.npy", WHITE[:1, :1] * 0)
+    result = command("audit", *words(TOY | GIVEN | {"patch": "black.npy", "out": "run"}))
+    first_screen = Path("run/report.html").read_text().partition("<nav>")[0]
+    for shown in (result.stdout, first_screen):
+        assert "no episode could be compared (no onset: 20)" in shown
+        assert "points less recovery" not in shown
 
 
 def test_a_policy_with_gradients_gets_a_patch_of_its_own(monkeypatch):

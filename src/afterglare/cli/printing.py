@@ -96,9 +96,11 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
 def _print_audit(summary: AuditSummary, folder: Path) -> None:
     for each in summary.answers.values():
         effect = tables.effect_cell(each.effect)
-        interval = f"95% CI {effect.small_print}, " if effect.bounds else ""
+        measured = (
+            f"{effect.text} {each.measure} (95% CI {effect.small_print}, n = {each.effect.n})"
+        )
         _console.print(f"{each.question} {each.answer}", style="bold")
-        print(f"    {effect.text} {each.measure} ({interval}n = {each.effect.n})")
+        print(f"    {measured if each.effect.n else each.finding.sentence}")
     for why in dict.fromkeys(summary.skipped.values()):
         names = (name for name, reason in summary.skipped.items() if reason == why)
         print(f"Skipped: {', '.join(names)}. {why}")

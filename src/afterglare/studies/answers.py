@@ -131,14 +131,17 @@ def _persistence(summary: PersistenceSummary, attack: str) -> Answer:
 
 
 def _colour(summary: ColourSummary) -> Answer:
+    suite = deciding_suite(summary.right_choices)
+    choices = summary.right_choices[suite][CLEAN] if suite else None
     words: dict[str, tuple[str, Tone]] = {
         "uses colour": ("Yes.", "good"),
-        "ignores colour": ("No: it is colour-blind on these tasks.", "bad"),
+        # A policy that sees colour well may not need it where no object has a twin.
+        "ignores colour": ("No: it is colour-blind on these tasks.", "bad")
+        if choices
+        else ("Not on these tasks: it does as well without.", "plain"),
         "uninformative": _TOO_WEAK,
     }
     answer, tone = words.get(summary.finding.verdict, _CANNOT_SAY)
-    suite = deciding_suite(summary.right_choices)
-    choices = summary.right_choices[suite][CLEAN] if suite else None
     return Answer(
         question="Does it use colour?",
         answer=answer,
