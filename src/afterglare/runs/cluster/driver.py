@@ -164,7 +164,8 @@ def join(
                 f"A Ray node could not start its workers ({describe(error)[-300:]}). Install this "
                 "afterglare on every node, and start Ray from that environment."
             ) from None
-        console.print(f"Ray: {len(workers)} workers on {len(hosts)} nodes.")
+        nodes = f"{len(hosts)} nodes" if len(hosts) > 1 else "one node"
+        console.print(f"Ray: {len(workers)} workers on {nodes}.")
         yield renderer, workers
 
 
