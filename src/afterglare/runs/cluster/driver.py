@@ -164,8 +164,8 @@ def join(
                 f"A Ray node could not start its workers ({describe(error)[-300:]}). Install this "
                 "afterglare on every node, and start Ray from that environment."
             ) from None
-        nodes = f"{len(hosts)} nodes" if len(hosts) > 1 else "one node"
-        console.print(f"Ray: {len(workers)} workers on {nodes}.")
+        spread = f"{len(hosts)} nodes" if len(hosts) > 1 else "one node"
+        console.print(f"Ray: {len(workers)} workers on {spread}.")
         yield renderer, workers
 
 
