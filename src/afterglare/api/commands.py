@@ -12,7 +12,12 @@ from afterglare.policies.source import PolicySource
 # They change no result.
 _LEFT_OUT = ("workers", "out", "twins")
 # Options that are given once for each entry.
-_REPEATED = {"ranges": "--range", "fail_under": "--fail-under"}
+_REPEATED = {
+    "ranges": "--range",
+    "fail_under": "--fail-under",
+    "columns": "--column",
+    "success": "--success",
+}
 _SOURCE_OPTIONS = {
     "device": "device",
     "dtype": "dtype",
@@ -53,9 +58,16 @@ def _option(key: str, value: Any, default: Any) -> list[str]:
     if isinstance(value, bool):
         return [f"--{option}" if value else f"--no-{option}"]
     if key in _REPEATED:
-        entries = (f"{name}={_text(each, ':')}" for name, each in value.items())
-        return [word for entry in entries for word in (_REPEATED[key], entry)]
+        return [word for entry in _entries(key, value) for word in (_REPEATED[key], entry)]
     return [f"--{option}", _text(value)]
+
+
+def _entries(key: str, value: Any) -> list[str]:
+    if not isinstance(value, Mapping):
+        return [value] if isinstance(value, str) else list(value)
+    if key == "columns":
+        return [f"{role}={each}" for role, named in value.items() for each in _entries(key, named)]
+    return [f"{name}={_text(each, ':')}" for name, each in value.items()]
 
 
 def _text(value: Any, separator: str = ",") -> str:

@@ -1,6 +1,6 @@
 """`report`, `compare` and `trials`: results from what is stored, with no simulator or policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from afterglare.api.commands import command_line
@@ -56,9 +56,19 @@ def compare(runs: Sequence[Path | str], *, out: Path | str = "runs/compare") -> 
 
 
 def trials(
-    file: Path | str, *, sheet: str | None = None, out: Path | str = "runs/trials"
+    file: Path | str,
+    *,
+    sheet: str | None = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    success: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    out: Path | str = "runs/trials",
 ) -> TrialsSummary:
-    """The table of a CSV or xlsx `file` with a row for each real-robot trial."""
+    """The table of a CSV or xlsx `file` with a row for each real-robot trial.
+
+    `columns` gives a role its heading or headings, as in `{"model": "ckpt"}`. `success` names the
+    outcomes that succeed, and the others fail. `encoding` is a CSV file's, if it is not UTF-8.
+    """
     path = Path(file).expanduser()
     summary = robot_trials.summarise(read_trials(path, sheet))
     manifest = new_manifest("trials", 0, {"file": path.name}, None)

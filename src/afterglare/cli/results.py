@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from afterglare.cli import options
-from afterglare.errors import SimulationError
+from afterglare.errors import InputError, SimulationError
 
 commands = typer.Typer()
 
@@ -28,15 +28,40 @@ def compare(
 
 @commands.command()
 def trials(
-    file: Annotated[Path, Argument(help="CSV or xlsx: model, task, condition, outcome, cause.")],
+    file: Annotated[Path, Argument(help="A CSV or xlsx file with a row for each trial.")],
     sheet: Annotated[str | None, Option(help="The sheet, if several hold trials.")] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ROLE=HEADING",
+            help="Says which column holds the model, task, condition, outcome or cause, "
+            "as in model=ckpt. Repeatable.",
+        ),
+    ] = None,
+    success: Annotated[
+        list[str] | None,
+        Option(metavar="VALUE", help="An outcome that succeeds. The others fail. Repeatable."),
+    ] = None,
+    encoding: Annotated[
+        str | None,
+        Option(help="A CSV file's encoding, such as cp1252, gbk or utf-16.", show_default="UTF-8"),
+    ] = None,
     out: options.ReportOut = Path("runs/trials"),
 ) -> None:
     """Make the table of a lab's own real-robot trials."""
     from afterglare import api
     from afterglare.cli.printing import print_summary
 
-    print_summary(api.trials(file, sheet=sheet, out=out), out)
+    columns: dict[str, list[str]] = {}
+    for entry in column or []:
+        role, equals, heading = entry.partition("=")
+        if not equals:
+            raise InputError(f"--column takes ROLE=HEADING, such as model=ckpt, not {entry!r}.")
+        columns.setdefault(role, []).append(heading)
+    summary = api.trials(
+        file, sheet=sheet, columns=columns, success=success, encoding=encoding, out=out
+    )
+    print_summary(summary, out)
 
 
 @commands.command()
