@@ -70,7 +70,7 @@ def trials(
     outcomes that succeed, and the others fail. `encoding` is a CSV file's, if it is not UTF-8.
     """
     path = Path(file).expanduser()
-    summary = robot_trials.summarise(read_trials(path, sheet))
+    summary = robot_trials.summarise(read_trials(path, sheet, columns, success, encoding))
     manifest = new_manifest("trials", 0, {"file": path.name}, None)
     manifest.command = command_line("trials", trials, locals())
     with open_run(Path(out), manifest) as folder:

@@ -8,6 +8,7 @@ from afterglare.studies.colour import ColourSummary
 from afterglare.studies.comparison import ComparisonSummary
 from afterglare.studies.spotlight_summary import SpotlightSummary
 from afterglare.studies.summary import percent
+from afterglare.studies.trial_labels import UNNAMED
 from afterglare.studies.trials import TrialCell, TrialsSummary
 
 LIGHT_LABELS = LABELS | {"clean": "Benign", "random": "Random light", "adversarial": "Optimised"}
@@ -117,13 +118,13 @@ def trials_table(summary: TrialsSummary) -> Table:
         [Cell(model), *(_trial_cell(cells.get((model, *column))) for column in columns)]
         for model in dict.fromkeys(cell.model for cell in summary.cells)
     ]
-    return Table(["Model", *(f"{task}, {condition}" for task, condition in columns)], rows)
+    return Table(["Model", *(_trial_heading(*column) for column in columns)], rows)
 
 
 def trial_tests_table(summary: TrialsSummary) -> Table:
     rows = [
         [
-            Cell(f"{cell.task}, {cell.condition}"),
+            Cell(_trial_heading(cell.task, cell.condition)),
             Cell(f"{cell.model} against {cell.against}"),
             Cell(f"{cell.holm_p:.2g}", conclusive=cell.holm_p < SIGNIFICANCE),
         ]
@@ -131,6 +132,10 @@ def trial_tests_table(summary: TrialsSummary) -> Table:
         if cell.holm_p is not None
     ]
     return Table(["Cell", "Models", "Holm p"], rows)
+
+
+def _trial_heading(task: str, condition: str) -> str:
+    return ", ".join(label for label in (task, condition) if label != UNNAMED) or "Success"
 
 
 def _trial_cell(cell: TrialCell | None) -> Cell:

@@ -1,44 +1,16 @@
 """Reads a lab's sheet of real-robot trials, in the forms that people save one."""
 
-import csv
-import io
-import re
-import unicodedata
-import warnings
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from afterglare.errors import InputError
-
-_HEADINGS = {
-    "model": ("model", "policy", "method"),
-    "task": ("task",),
-    "condition": ("condition", "lighting", "attack"),
-    "outcome": ("outcome", "result", "success"),
-    "cause": ("cause", "failure cause", "cause of failure", "failure reason", "reason"),
-    "base": ("base model",),
-}
-_LABELS = ("model", "task", "condition")
-_OUTCOMES = (
-    dict.fromkeys(("1", "yes", "y", "true", "success", "succeeded", "pass", "passed", "ok"), True)
-    | dict.fromkeys(("0", "no", "n", "false", "failure", "fail", "failed"), False)
-    | dict.fromkeys(("error", "aborted", "void"))
-)
-_SEPARATORS = ",;\t|"
-
-_LARGEST_FILE = 20 * 2**20
-_LARGEST_UNPACKED = 200 * 2**20
-_MOST_ROWS = 200_000
-_MOST_COLUMNS = 100
-_HEADER_WITHIN = 50
-
-_Row = list[str]
+from afterglare.studies.trial_codes import BLANKS, NO, YES, code, is_outcome_word
+from afterglare.studies.trial_columns import LABELS, Headings, Row, cell
+from afterglare.studies.trial_files import read_page
+from afterglare.studies.trial_labels import UNNAMED, Column, labels
+from afterglare.studies.trial_outcomes import OutcomeColumn, check_named, letter_notes, outcome
+from afterglare.studies.trial_words import quoted, words
 
 
 @dataclass(frozen=True)
@@ -49,129 +21,98 @@ class RobotTrial:
     task: str
     condition: str
     success: bool | None
-    cause: str
+    causes: tuple[str, ...]
 
 
-def read_trials(path: Path, sheet: str | None = None) -> list[RobotTrial]:
-    """Labels that differ only in case, spacing or a full stop are one, spelt as at first."""
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Name a CSV or xlsx file with a row a trial.")
-    if path.stat().st_size > _LARGEST_FILE:
-        raise InputError(f"{path} is over the limit of {_LARGEST_FILE // 2**20} MiB. Split it.")
-    rows = _workbook_rows(path, sheet) if zipfile.is_zipfile(path) else _text_rows(path)
-    header = _find_header(rows)
-    if header is None:
-        raise InputError(
-            f"{path} has no header with model, task, condition and outcome in its first "
-            f"{_HEADER_WITHIN} rows. Name the columns so, and save it as CSV or xlsx."
-        )
-    columns = _columns(rows[header])
-    if twice := [name for name, places in columns.items() if len(places) > 1]:
-        raise InputError(f"{path} has more than one column for the {twice[0]}. Keep one.")
-    spellings: dict[tuple[str, str], str] = {}
+@dataclass(frozen=True)
+class TrialSheet:
+    """`notes` tell of each choice that was made in reading it."""
+
+    trials: list[RobotTrial]
+    notes: list[str]
+
+
+def read_trials(
+    path: Path,
+    sheet: str | None = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    success: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+) -> TrialSheet:
+    headings = Headings(columns or {})
+    page = read_page(path, headings, sheet, encoding)
+    start = headings.require_header(page.rows, page.name)
+    header, rows = page.rows[start], _trial_rows(page.rows, start)
+    if not rows:
+        raise InputError(f"{page.name} has no trial below its header. Add a row for each.")
+    table = [(text, [cell(row, at) for row in rows.values()]) for at, text in enumerate(header)]
+    places = headings.columns(header)
+    roles = {role: [table[at] for at in places[role]] for role in places}
+
+    named = [success] if isinstance(success, str) else list(success or ())
+    outcomes = [OutcomeColumn(*column, named) for column in roles["outcome"]]
+    check_named(named, outcomes, page.name)
+    if "outcome" not in headings.named:
+        outcomes = [each for each in outcomes if not each.is_about_something_else()] or outcomes
+    names = (_labels(role, roles.get(role, []), list(rows), page.name) for role in LABELS)
+    groups: list[tuple[str, str, str]] = list(zip(*names, strict=True))
+
     trials = []
-    for number, row in enumerate(rows[header + 1 :], header + 2):
-        if any(row) and row != rows[header]:
-            cells = {name: "".join(row[at : at + 1]) for name, (at,) in columns.items()}
-            trials.append(_trial(cells, spellings, f"Row {number} of {path}"))
-    if not trials:
-        raise InputError(f"{path} has no trial below its header. Add a row for each.")
-    return trials
+    for at, number in enumerate(rows):
+        succeeded, causes = outcome(outcomes, at, f"Row {number} of {page.name}")
+        causes += [_cause(heading, cells[at]) for heading, cells in roles.get("cause", [])]
+        given = tuple(cause for cause in causes if code(cause) not in BLANKS)
+        trials.append(RobotTrial(*groups[at], succeeded, given))
+
+    notes = [note for each in outcomes for note in letter_notes(each, groups, page.name)]
+    if empty := [head for role in LABELS for head, cells in roles.get(role, []) if not any(cells)]:
+        notes.append(f"These columns are empty, so they tell no trials apart: {quoted(empty)}.")
+    used = {header[at] for role in places if role != "outcome" for at in places[role]}
+    return TrialSheet(trials, page.notes + notes + _column_notes(table, used, outcomes))
 
 
-def words(text: str) -> str:
-    """`text` without letter case or punctuation."""
-    return " ".join(re.findall(r"[^\W_]+", text.casefold()))
+def _trial_rows(rows: list[Row], start: int) -> dict[int, Row]:
+    """By row number. Files that were joined repeat their header."""
+    header = rows[start]
+    repeat = None if len(header) == 1 and is_outcome_word(header[0]) else header
+    below = enumerate(rows[start + 1 :], start + 2)
+    return {number: row for number, row in below if row and row != repeat}
 
 
-def _trial(cells: dict[str, str], spellings: dict[tuple[str, str], str], place: str) -> RobotTrial:
-    if empty := [name for name in (*_LABELS, "outcome") if not cells[name]]:
-        raise InputError(f"{place} has no {empty[0]}. Fill it in, or delete the row.")
-    outcome = cells["outcome"].casefold().rstrip(".")
-    with suppress(ValueError):
-        outcome = f"{float(outcome.replace(',', '.')):g}"
-    if outcome not in _OUTCOMES:
+def _labels(role: str, columns: list[Column], numbers: list[int], name: str) -> list[str]:
+    filled = [column for column in columns if any(column[1])]
+    if not filled:
+        return [UNNAMED] * len(numbers)
+    found = labels(filled, " " if role == "model" else " / ")
+    if "" in found:
         raise InputError(
-            f"{place} has the outcome {cells['outcome']!r}. Write yes or no, 1 or 0, success or "
-            "failure, or void for a trial that does not count."
+            f"Row {numbers[found.index('')]} of {name} has no {role} under "
+            f"{quoted(heading for heading, _ in filled)}. Fill it in, or delete the row."
         )
-    cells["model"] = f"{cells.get('base', '')} {cells['model']}".strip()
-    model, task, condition = (
-        spellings.setdefault((name, cells[name].casefold().rstrip(".")), cells[name])
-        for name in _LABELS
-    )
-    return RobotTrial(model, task, condition, _OUTCOMES[outcome], cells.get("cause", ""))
+    return found
 
 
-def _columns(row: _Row) -> dict[str, list[int]]:
-    """Where each column is. "Outcome" wins over its other names, and "(1/0)" after it is a hint."""
-    headings = [words(cell.split("(")[0]) for cell in row]
-    found = {
-        name: [at for at, heading in enumerate(headings) if heading in wanted]
-        for name, aliases in _HEADINGS.items()
-        for wanted in [(name,) if name in headings else aliases]
-    }
-    return {name: places for name, places in found.items() if places}
+def _cause(heading: str, text: str) -> str:
+    """A column such as `wrong_colour` holds yes or no, and its heading is the cause."""
+    return heading if code(text) in YES else "" if code(text) in NO else text
 
 
-def _find_header(rows: Iterable[_Row]) -> int | None:
-    top = enumerate(islice(rows, _HEADER_WITHIN))
-    return next((at for at, row in top if {*_LABELS, "outcome"} <= _columns(row).keys()), None)
-
-
-def _tidy(rows: Iterable[Sequence[object]], path: Path) -> Iterator[_Row]:
-    for count, row in enumerate(rows, 1):
-        if count > _MOST_ROWS:
-            raise InputError(f"{path} is over the limit of {_MOST_ROWS:,} rows. Split it.")
-        yield ["" if cell is None else _plain(str(cell)) for cell in row[:_MOST_COLUMNS]]
-
-
-def _plain(text: str) -> str:
-    spaced = " ".join(unicodedata.normalize("NFKC", text).split())
-    return spaced if spaced.isprintable() else "".join(filter(str.isprintable, spaced))
-
-
-def _text_rows(path: Path) -> list[_Row]:
-    text = str(
-        from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or ""
-    )
-
-    def rows(separator: str, strict: bool = False) -> Iterator[_Row]:
-        lines = io.StringIO(text, newline=None)
-        cells = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-        return _tidy(cells, path)
-
-    try:
-        # The separator is the one that brings out the header.
-        fitting = next((each for each in _SEPARATORS if _find_header(rows(each)) is not None), None)
-        # Strictly, or a quote left open would swallow the trials after it.
-        return list(rows(fitting, strict=True)) if fitting else []
-    except csv.Error as error:
-        raise InputError(f"{path} is not readable as CSV ({error}). Check its quotes.") from None
-
-
-def _workbook_rows(path: Path, sheet: str | None) -> list[_Row]:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _LARGEST_UNPACKED:
-                limit = _LARGEST_UNPACKED // 2**20
-                raise InputError(f"{path} unpacks to over the limit of {limit} MiB. Split it.")
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            pages = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-
-            def rows(page: "openpyxl.worksheet.worksheet.Worksheet") -> Iterator[_Row]:
-                page.reset_dimensions()  # Some programs write a wrong size.
-                return _tidy(page.iter_rows(values_only=True), path)
-
-            tables = [page for page in pages if _find_header(rows(page)) is not None]
-            chosen = [page for page in tables if not sheet or words(page.title) == words(sheet)]
-            if tables and len(chosen) != 1:
-                titles = ", ".join(repr(page.title) for page in tables)
-                raise InputError(f"{path} has trials on {titles}. Choose one with --sheet.")
-            return list(rows(chosen[0])) if chosen else []
-    except InputError:
-        raise
-    except Exception as error:  # The zip, XML and workbook layers each have their own.
-        raise InputError(f"{path} is damaged or is no xlsx file. Save it again as one.") from error
+def _column_notes(table: list[Column], used: set[str], outcomes: list[OutcomeColumn]) -> list[str]:
+    notes = [
+        f"Under {each.heading!r}, these count as failures: {quoted(each.failures())}."
+        for each in outcomes
+        if each.failures() and (each.named or each.of_failures)
+    ]
+    used = used | {each.heading for each in outcomes}
+    # A column that never changes can hide no second model, task or condition.
+    unused = [
+        heading
+        for heading, cells in table
+        if words(heading) and heading not in used and len(set(cells)) > 1
+    ]
+    if unused:
+        notes.append(
+            f"These columns are not used: {quoted(unused)}. If one holds the model, task, "
+            "condition or cause, name it with --column ROLE=HEADING."
+        )
+    return notes

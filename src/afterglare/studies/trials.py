@@ -1,8 +1,6 @@
 """The real-world table of "Lights, Camera, Malfunction", from a lab's own trials."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
 
 from pydantic import BaseModel
 
@@ -10,9 +8,10 @@ from afterglare.errors import InputError
 from afterglare.stats import Rate, holm, rate, unpaired_p_value
 from afterglare.studies.comparison import count_differences
 from afterglare.studies.summary import Conclusion
-from afterglare.studies.trial_sheets import RobotTrial, words
+from afterglare.studies.trial_causes import is_wrong_colour
+from afterglare.studies.trial_sheets import RobotTrial, TrialSheet
+from afterglare.studies.trial_words import words
 
-_WRONG_COLOUR = re.compile(r"^colou?r$|\b(wrong(ly)?|incorrect) ?colou?r")
 _MOST_CELLS = 2000
 
 
@@ -35,14 +34,17 @@ class TrialsSummary(Conclusion):
     cells: list[TrialCell]
     void: int
     other_causes: dict[str, int]
+    notes: tuple[str, ...] = ()
 
     def warnings(self) -> list[str]:
         causes = ", ".join(f"{cause} ({count})" for cause, count in self.other_causes.items())
         notes = [f"Causes not counted as a wrong colour: {causes}."] if causes else []
-        return notes + ([f"{self.void} void trials are in no rate."] if self.void else [])
+        notes += [f"{self.void} void trials are in no rate."] if self.void else []
+        return [*self.notes, *notes]
 
 
-def summarise(trials: Sequence[RobotTrial]) -> TrialsSummary:
+def summarise(sheet: TrialSheet) -> TrialsSummary:
+    trials = sheet.trials
     groups: dict[tuple[str, str, str], list[RobotTrial]] = {}
     for trial in trials:
         if trial.success is not None:
@@ -51,7 +53,8 @@ def summarise(trials: Sequence[RobotTrial]) -> TrialsSummary:
     if len(models) * len(columns) > _MOST_CELLS:
         raise InputError(
             f"{len(models)} models by {len(columns)} tasks and conditions are over the limit of "
-            f"{_MOST_CELLS} cells. Check that those columns hold no trial numbers."
+            f"{_MOST_CELLS} cells. Check that those columns hold no trial numbers, or choose "
+            "the columns with --column ROLE=HEADING."
         )
     failures = [trial for trial in trials if trial.success is False]
     with_decoys = {trial.task for trial in failures if _wrong_colour(trial)}
@@ -74,14 +77,26 @@ def summarise(trials: Sequence[RobotTrial]) -> TrialsSummary:
     for (cell, baseline), p in zip(pairs, adjusted, strict=True):
         cell.against, cell.holm_p = baseline.model, p
     counted = sum(map(len, groups.values()))
-    causes = Counter(words(trial.cause) for trial in failures if not _wrong_colour(trial))
+    causes = Counter(
+        cause
+        for trial in failures
+        if not _wrong_colour(trial)
+        for cause in dict.fromkeys(map(words, trial.causes))
+    )
+    finding = count_differences(adjusted, f"{counted} trials")
+    if not pairs:
+        finding.sentence = (
+            f"Of {counted} trials, {counted - len(failures)} succeeded. No two models share a "
+            "task and condition, so no difference is tested."
+        )
     return TrialsSummary(
-        finding=count_differences(adjusted, f"{counted} trials"),
+        finding=finding,
         cells=cells,
         void=len(trials) - counted,
         other_causes={cause: count for cause, count in causes.most_common() if cause},
+        notes=tuple(sheet.notes),
     )
 
 
 def _wrong_colour(trial: RobotTrial) -> bool:
-    return bool(_WRONG_COLOUR.search(words(trial.cause)))
+    return any(map(is_wrong_colour, trial.causes))
