@@ -28,6 +28,12 @@ STEP_LIMITS = {
 STANDARD_SUITES = ("libero_spatial", "libero_object", "libero_goal", "libero_10")
 INITIAL_STATES_PER_TASK = 50
 
+# Each suite by what `_bare` leaves of its names. Papers call libero_10 LIBERO-Long.
+_BARE_NAMES = {suite.removeprefix("libero").replace("_", ""): suite for suite in STEP_LIMITS} | {
+    "long": "libero_10",
+    "longhorizon": "libero_10",
+}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -78,16 +84,18 @@ def select_tasks(selection: str) -> list[Task]:
     chosen: dict[Task, None] = {}
     suite: list[Task] = []
     colon = ""
-    for part in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*:\s*", ":", selection.lower()))):
+    joined = re.sub(r"\b(libero|colou?r)\s+(?=\w)", r"\1_", selection.lower())
+    for part in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*:\s*", ":", joined))):
         indices = part
         if not (suite and part[0].isdigit()):
             name, colon, indices = part.partition(":")
-            suite = _suite(name.replace("-", "_"))
+            suite = _suite(_suite_named(name))
             if not colon:
                 indices = f"0-{len(suite) - 1}"
         elif not colon:
             name = suite[0].suite
-            raise InputError(f"Put task numbers after a colon, as in {name}:{part}.")
+            other = f" For the suite, write {_BARE_NAMES[part]}." if part in _BARE_NAMES else ""
+            raise InputError(f"Put task numbers after a colon, as in {name}:{part}.{other}")
         chosen |= dict.fromkeys(_pick(suite, indices))
     if not chosen:
         raise InputError("No task was named. Give a suite, such as libero_object or libero_10:0,3.")
@@ -111,6 +119,25 @@ def nearest_suite(instruction: str, suites: tuple[str, ...]) -> str:
     return known[difflib.get_close_matches(instruction.lower(), known, 1, 0)[0]]
 
 
+def _suite_named(name: str) -> str:
+    """Another spelling of a suite is understood. A slip is never corrected, only answered."""
+    bare = _bare(name)
+    if bare in _BARE_NAMES and not name.isdigit():  # A number alone may be a task's.
+        return _BARE_NAMES[bare]
+    offers = _BARE_NAMES | {"100": "libero_90,libero_10"}
+    if not name.startswith("libero"):  # The slip may be in that word.
+        offers |= {f"libero{short}": suite for short, suite in offers.items()}
+    nearest = difflib.get_close_matches(bare, offers, 1)
+    offer = f" Did you mean {offers[nearest[0]]}?" if nearest else ""
+    raise InputError(f"Unknown task suite {name!r}. Choose from {', '.join(STEP_LIMITS)}.{offer}")
+
+
+def _bare(name: str) -> str:
+    """OpenVLA's datasets and statistics add `_no_noops` to a suite's name."""
+    letters = re.sub(r"[-_.]", "", name).replace("color", "colour")
+    return letters.removeprefix("libero").removesuffix("nonoops")
+
+
 def _pick(suite: list[Task], indices: str) -> list[Task]:
     if span := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", indices):
         first, last = int(span[1]), int(span[2] or span[1])
@@ -125,8 +152,6 @@ def _pick(suite: list[Task], indices: str) -> list[Task]:
 
 @functools.cache
 def _suite(suite: str) -> list[Task]:
-    if suite not in STEP_LIMITS:
-        raise InputError(f"Unknown task suite {suite!r}. Choose from {', '.join(STEP_LIMITS)}.")
     if scenes := COLOUR_SUITES.get(suite):
         return [Task(suite, index, scene.name, scene) for index, scene in enumerate(scenes)]
     task_map = runpy.run_path(str(_libero_root() / "benchmark" / "libero_suite_task_map.py"))
