@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from afterglare.errors import InputError
 from afterglare.perturbations.patch import Patch
@@ -37,11 +37,18 @@ def save_png(array, mode):
     return lambda path: Image.fromarray(array).convert(mode).save(path, "PNG")
 
 
+def save_picture(array=PIXELS, **options):
+    return lambda path: Image.fromarray(array).save(path, **options)
+
+
 @pytest.mark.parametrize(
     ("name", "save"),
     [
         ("a.png", save_png(PIXELS, "RGB")),
         ("With Alpha.PNG", save_png(PIXELS, "RGBA")),
+        *((name, save_picture()) for name in ("a.bmp", "a.tif", "A.TIFF")),
+        ("a.webp", save_picture(lossless=True)),
+        ("png_by_content.jpg", save_png(PIXELS, "RGB")),
         ("a.npy", save_npy(FLOATS.astype(np.float32))),
         ("channels_last.npy", save_npy(PIXELS)),
         ("wide_integers.npy", save_npy(np.asfortranarray(PIXELS.astype(">i4")))),
@@ -54,6 +61,62 @@ def test_every_usual_way_to_save_a_patch_gives_the_same_pixels(tmp_path, name, s
     save(tmp_path / name)
     patch = load_patch(tmp_path / name, SPEC)
     assert all(np.array_equal(patch.pixels[camera], PIXELS) for camera in CAMERAS)
+    assert np.array_equal(load_patch(tmp_path, SPEC).pixels["wrist"], PIXELS)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK", "L"])
+@pytest.mark.parametrize("name", ["a.jpg", "A.JPEG", "a.tiff"])
+def test_a_photograph_is_read_as_a_viewer_shows_it(tmp_path, name, mode):
+    shown, exif = Image.fromarray(PIXELS).convert(mode), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # Turn clockwise to show.
+    options = {} if "tif" in name else {"quality": 100, "subsampling": 0}
+    shown.transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, exif=exif, **options)
+    read = load_patch(tmp_path / name, SPEC).pixels["wrist"].astype(int)
+    assert np.abs(read - np.asarray(shown.convert("RGB"))).max() <= 4
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "white"),
+    [("a.png", "<u2", 65535), ("a.tif", ">u2", 65535), ("a.tif", "f4", 1)],
+)
+def test_deep_grey_is_scaled_and_not_clipped(tmp_path, name, dtype, white):
+    save_picture((FLOATS[0] * white).astype(dtype))(tmp_path / name)
+    assert np.array_equal(load_patch(tmp_path / name, SPEC).pixels["wrist"], PIXELS[..., [0] * 3])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "save"), [("pt", save_tensor(torch.tensor(FLOATS))), ("npy", save_npy(FLOATS))]
+)
+def test_in_edpas_folder_the_array_is_read_and_not_its_preview(tmp_path, suffix, save):
+    save(tmp_path / f"perturbation.{suffix}")
+    save_picture(255 - PIXELS)(tmp_path / "perturbation.png")
+    for other in ("log.txt", "._perturbation.png"):
+        (tmp_path / other).touch()
+    assert np.array_equal(load_patch(tmp_path, SPEC).pixels["wrist"], PIXELS)
+
+
+def test_our_pictures_alone_go_each_on_its_own_camera(tmp_path):
+    patch = Patch({"agentview": PIXELS, "wrist": PIXELS[:3, :3]}, "mirrored")
+    save_patch(patch, tmp_path).unlink()
+    loaded = load_patch(tmp_path, PolicySpec("any", orientation="mirrored"))
+    assert loaded.identify(SMALL) == patch.identify(SMALL)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["patch.pt", "patch.png", "loss.png"], r"2 files .*\(loss.png, patch.pt\)"),
+        (["patch.pt", "patch.npy"], r"\(patch.npy, patch.pt\)"),
+        (["patch.wrist.png", "b.JPG"], r"\(b.JPG, patch.wrist.png\)"),
+        (["notes.txt"], "holds no patch"),
+        (["run.json", "checkpoint.pt"], "holds no patch"),
+    ],
+)
+def test_a_folder_with_no_one_patch_is_refused(tmp_path, names, message):
+    for name in names:
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match=message):
+        load_patch(tmp_path, SPEC)
 
 
 def test_a_released_patch_is_the_same_as_tensor_and_as_picture(samples):
@@ -80,6 +143,12 @@ def test_a_released_patch_is_the_same_as_tensor_and_as_picture(samples):
         ("nan.npy", save_npy(FLOATS * np.nan), "nan"),
         ("state.pt", save_tensor({"patch": torch.zeros(3, 5, 5)}), "holds a dict"),
         ("clear.png", save_png(np.zeros((5, 5, 4), np.uint8), "RGBA"), "transparent"),
+        (
+            "pages.tif",
+            save_picture(save_all=True, append_images=[Image.new("RGB", (5, 5))]),
+            "several pictures",
+        ),
+        ("other_format.jpg", save_picture(format="PPM"), "damaged"),
         ("huge.png", save_png(np.zeros((1, 3000), np.uint8), "L"), "over the limit"),
         ("huge.pt", save_tensor(torch.zeros(1).expand(3, 10**5, 10**5)), "over the limit"),
         ("later.safetensors", lambda path: write_tensors(path, "patch", 2, {}, {}), "Upgrade"),

@@ -1,18 +1,20 @@
 """Patches on disk: our own format, and the bare pictures and arrays that others publish."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from pydantic import BaseModel
 
 from afterglare.errors import AfterglareError, InputError
 from afterglare.perturbations.patch import Patch
 from afterglare.policies.loading import BUILTIN, BUILTIN_FOLDER
 from afterglare.policies.protocol import LARGEST_IMAGE, Orientation, PolicySpec
+from afterglare.sim.state import CAMERAS
 from afterglare.storage import read_tensors, replacing, write_tensors
 
 PATCH_FILE = "patch.safetensors"
@@ -20,6 +22,20 @@ PATCH_FILE = "patch.safetensors"
 _PATCH_FORMAT = 1
 _LARGEST_FILE = 128 * 2**20
 _ROUNDING = 1e-3
+_MOST_LISTED = 12
+_OWN_SUFFIX = Path(PATCH_FILE).suffix
+_CAMERA_FILES = {f"patch.{camera}.png": camera for camera in CAMERAS}
+_PICTURE_FORMATS = {
+    ".png": "PNG",
+    **dict.fromkeys((".jpg", ".jpeg", ".jfif"), "JPEG"),
+    ".webp": "WEBP",
+    ".bmp": "BMP",
+    **dict.fromkeys((".tif", ".tiff"), "TIFF"),
+}
+_REMEDY = (
+    "Give a patch from `afterglare patch`, one picture as PNG, JPEG, WebP, BMP or TIFF, "
+    "or one array as .npy or .pt."
+)
 
 
 class _About(BaseModel):
@@ -47,45 +63,104 @@ def save_patch(patch: Patch, folder: Path) -> Path:
 
 
 def load_patch(source: str | Path, spec: PolicySpec) -> Patch:
-    """`builtin`, a folder or file from `afterglare patch`, or a PNG, .npy or .pt.
+    """`builtin`, a file from `afterglare patch`, a picture, an array, or the folder of one.
 
     A bare picture goes on every camera, the way up that `spec`'s network sees its frames, and
     after its early resize if it has one.
     """
     path = BUILTIN_FOLDER if source == BUILTIN else Path(source).expanduser()
-    path = path / PATCH_FILE if path.is_dir() else path
-    remedy = "Give a patch from `afterglare patch`, or one RGB picture as PNG, .npy or .pt."
+    if path.is_dir():
+        files = _candidates(path)
+        by_camera = {_CAMERA_FILES.get(file.name.lower(), ""): file for file in files}
+        if files and "" not in by_camera:
+            pixels = {camera: _read_bare(file) for camera, file in by_camera.items()}
+            return Patch(pixels, spec.orientation, {}, spec.early_resize)
+        path = _only_patch(path, files)
+    if path.suffix.lower() == _OWN_SUFFIX:
+        return _read_own(path, spec)
+    pixels = dict.fromkeys(spec.cameras, _read_bare(path))
+    return Patch(pixels, spec.orientation, {}, spec.early_resize)
+
+
+def _candidates(folder: Path) -> list[Path]:
+    if (folder / PATCH_FILE).exists():
+        return [folder / PATCH_FILE]
+    files = sorted(file for file in folder.glob("[!.]*") if file.is_file())
+    if (folder / "run.json").exists():  # A run's figures and checkpoint are no patches.
+        return [file for file in files if file.name in _CAMERA_FILES]
+    return [file for file in files if file.suffix.lower() in _SUFFIXES]
+
+
+def _only_patch(folder: Path, files: list[Path]) -> Path:
+    """A picture beside an array of its name is a preview, which EDPA's JAX code stretches."""
+    arrays = [file for file in files if file.suffix.lower() not in _PICTURE_FORMATS]
+    previewed = {file.stem.lower() for file in arrays}
+    found = [file for file in files if file in arrays or file.stem.lower() not in previewed]
+    if not found:
+        raise InputError(
+            f"The folder {folder} holds no patch. If `afterglare patch` was interrupted there, "
+            f"run it again. {_REMEDY}"
+        )
+    if len(found) > 1:
+        names = ", ".join(file.name for file in found[:_MOST_LISTED])
+        raise InputError(
+            f"The folder {folder} holds {len(found)} files that could be the patch "
+            f"({names}{', ...' if found[_MOST_LISTED:] else ''}). Name one of them."
+        )
+    return found[0]
+
+
+def _read_own(path: Path, spec: PolicySpec) -> Patch:
+    with _reading(path):
+        arrays, stored = read_tensors(path, "patch", _PATCH_FORMAT)
+        about = _About.model_validate(stored)
+        pixels = {camera: _as_pixels(array, "HWC") for camera, array in arrays.items()}
+        resize = spec.early_resize if about.stage == "resized" else None
+        return Patch(pixels, about.orientation, about.provenance, resize)
+
+
+def _read_bare(path: Path) -> np.ndarray:
+    with _reading(path):
+        return _BARE_READERS[path.suffix.lower()](path)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     suffix = path.suffix.lower()
     if not path.is_file():
-        raise InputError(f"The patch file {path} does not exist. {remedy}")
-    if suffix not in {".safetensors", *_BARE_READERS}:
-        raise InputError(f"{path} is not a kind of file that holds a patch. {remedy}")
+        raise InputError(f"The patch file {path} does not exist. {_REMEDY}")
+    if suffix not in _SUFFIXES:
+        raise InputError(f"{path} is not a kind of file that holds a patch. {_REMEDY}")
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise _Unusable(f"it is over the limit of {_LARGEST_FILE // 2**20} MiB")
-        if suffix == ".safetensors":
-            arrays, stored = read_tensors(path, "patch", _PATCH_FORMAT)
-            about = _About.model_validate(stored)
-            pixels = {camera: _as_pixels(array, "HWC") for camera, array in arrays.items()}
-            resize = spec.early_resize if about.stage == "resized" else None
-            return Patch(pixels, about.orientation, about.provenance, resize)
-        picture = _BARE_READERS[suffix](path)
-        return Patch(dict.fromkeys(spec.cameras, picture), spec.orientation, {}, spec.early_resize)
+        yield
     except AfterglareError:
         raise
     except _Unusable as error:
-        raise InputError(f"{path} cannot be used as a patch: {error}. {remedy}") from None
+        raise InputError(f"{path} cannot be used as a patch: {error}. {_REMEDY}") from None
     except Exception as error:  # Each library has its own errors for a broken file.
         raise InputError(
-            f"{path} is damaged, or is not a plain {suffix} file of numbers. {remedy}"
+            f"{path} is damaged, or is not a plain {suffix} file of numbers. {_REMEDY}"
         ) from error
 
 
-def _read_png(path: Path) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-        _check_size(image.height, image.width)
-        if image.mode == "I;16":
-            return _as_pixels(np.stack([np.asarray(image) / 65535] * 3, axis=-1), "HWC")
+def _read_picture(path: Path) -> np.ndarray:
+    # Pillow goes by content, and would hand PostScript under any name to Ghostscript.
+    formats = list(_PICTURE_FORMATS.values())
+    with (
+        warnings.catch_warnings(action="ignore"),
+        path.open("rb") as file,  # Opened by name, a turned grey or CMYK TIFF is scrambled.
+        Image.open(file, formats=formats) as stored,
+    ):
+        _check_size(stored.height, stored.width)
+        # A phone's JPEG, which Pillow calls MPO, has previews after the photograph.
+        if getattr(stored, "n_frames", 1) > 1 and stored.format != "MPO":
+            raise _Unusable("it holds several pictures")
+        image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith(("I", "F")):  # Deep grey, which `convert` would clip.
+            grey = np.asarray(image) / 65535 if ";16" in image.mode else np.asarray(image)
+            return _as_pixels(np.stack([grey] * 3, axis=-1), "HWC")
         rgba = np.asarray(image.convert("RGBA"))
     if (rgba[..., 3] < 255).any():
         raise _Unusable("it has transparent pixels, and patches are opaque")
@@ -108,11 +183,12 @@ def _read_tensor(path: Path) -> np.ndarray:
 
 
 _BARE_READERS: dict[str, Callable[[Path], np.ndarray]] = {
-    ".png": _read_png,
+    **dict.fromkeys(_PICTURE_FORMATS, _read_picture),
     ".npy": _read_npy,
     ".pt": _read_tensor,
     ".pth": _read_tensor,
 }
+_SUFFIXES = {_OWN_SUFFIX, *_BARE_READERS}
 
 
 def _check_size(*sides: int) -> None:
