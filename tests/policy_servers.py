@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from openpi_client import msgpack_numpy
+from vla_eval.model_servers.dexbotic.cogact import CogACTModelServer
 from vla_eval.model_servers.predict import PredictModelServer
 from vla_eval.model_servers.serve import serve_async
 from websockets.asyncio.server import serve
@@ -42,18 +43,21 @@ def running(server):
         thread.join()
 
 
-def plain(handler):
+def plain(handler, gate=None):
+    """`gate` may answer the HTTP request itself, as a proxy in front of a server does."""
+    options = {"max_size": None, "close_timeout": 0.1, "process_request": gate}
+
     async def server(port):
-        async with serve(handler, "127.0.0.1", port, max_size=None, close_timeout=0.1) as opened:
+        async with serve(handler, "127.0.0.1", port, **options) as opened:
             await opened.serve_forever()
 
     return running(server)
 
 
-def openpi(infer):
+def openpi(infer, gate=None):
     """openpi's own server if OPENPI names a checkout. It is on no package index, so otherwise a
     stand-in around openpi's own codec."""
-    if checkout := os.environ.get("OPENPI"):
+    if (checkout := os.environ.get("OPENPI")) and not gate:
         file = Path(checkout) / "src/openpi/serving/websocket_policy_server.py"
         real = runpy.run_path(str(file))["WebsocketPolicyServer"]
         return running(lambda port: real(SimpleNamespace(infer=infer), "127.0.0.1", port).run())
@@ -67,7 +71,7 @@ def openpi(infer):
                 return await client.send(traceback.format_exc())
         return None
 
-    return plain(answer)
+    return plain(answer, gate)
 
 
 def vla_eval(infer, chunk_size, action_spec=None, **wishes):
@@ -85,3 +89,17 @@ def vla_eval(infer, chunk_size, action_spec=None, **wishes):
             return {}
 
     return running(lambda port: serve_async(Server(chunk_size=chunk_size), "127.0.0.1", port))
+
+
+def db_cogact(infer, chunk_size_map):
+    """vla-eval's own DB-CogACT server, with `infer` in place of its network."""
+
+    class Server(CogACTModelServer):
+        def __init__(self):
+            PredictModelServer.__init__(self, chunk_size=12)
+            self.chunk_size_map, self.camera_keys = chunk_size_map, None
+
+        def predict(self, obs, ctx):
+            return infer(obs)
+
+    return running(lambda port: serve_async(Server(), "127.0.0.1", port))

@@ -1,26 +1,35 @@
 """Policies behind openpi's and vla-eval's servers."""
 
+import logging
+import os
 import threading
 from types import SimpleNamespace
+from unittest import mock
+from urllib.parse import quote
 
 import numpy as np
 import policy_servers
 import pytest
 from lerobot_reference import as_observation, recorded_frame
 from openpi_client import image_tools
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from vla_eval import specs
 from vla_eval.benchmarks.libero.benchmark import LIBEROBenchmark
 
 from afterglare import api
-from afterglare.errors import PolicyError
+from afterglare.errors import InputError, PolicyError
 from afterglare.policies.loading import load_policy
 from afterglare.policies.protocol import query
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import Observation
+from afterglare.sim.tasks import STEP_LIMITS, select_tasks
 from afterglare.studies.audit import Audit
 
 CHUNK = np.linspace(-1, 1, 70).reshape(10, 7)
+KEY_VARIABLE, KEY = "AFTERGLARE_API_KEY", "secret/+\\key="
+# From the configuration that vla-eval ships for DB-CogACT.
+COGACT_CHUNKS = {"libero_spatial": 12, "libero_object": 16, "libero_goal": 16, "libero_10": 15}
 
 
 @pytest.fixture
@@ -91,6 +100,144 @@ def test_vla_evals_hidden_chunk_is_drawn_out_whole_for_each_query(chunk_size, ac
             assert chunk[:, :6] == pytest.approx(CHUNK[:length, :6] * level / 255, abs=1e-6)
             assert np.array_equal(chunk[:, 6], np.sign(CHUNK[:length, 6]))
     assert policy.spec.cameras == ("agentview",)
+
+
+def long_chunk(instruction):
+    return np.linspace(-1, 1, 16 * 7).reshape(16, 7) / len(instruction)
+
+
+def by_instruction(request):
+    return {"actions": long_chunk(request["task_description"])}
+
+
+def shorter_for_two_objects(request):
+    return {"actions": long_chunk(request["prompt"])[: 12 if "both" in request["prompt"] else 16]}
+
+
+@pytest.mark.parametrize(
+    ("server", "suites", "length"),
+    [
+        (lambda: policy_servers.db_cogact(by_instruction, COGACT_CHUNKS), STEP_LIMITS, 12),
+        (lambda: policy_servers.db_cogact(by_instruction, {"libero_10": 15}), ["libero_10"], 15),
+        (lambda: policy_servers.openpi(shorter_for_two_objects), STEP_LIMITS, 12),
+    ],
+)
+def test_a_chunk_that_differs_by_suite_is_cut_to_the_shortest(seen, server, suites, length):
+    with server() as address:
+        policy = load_policy(address)
+        for task in select_tasks(",".join(f"{suite}:0" for suite in suites)):
+            chunk = query(policy, Observation(seen.images, seen.proprio, task.instruction), 0)
+            assert chunk[:, :6] == pytest.approx(long_chunk(task.instruction)[:length, :6])
+
+
+def key_gate(status=401):
+    def gate(connection, request):
+        if request.headers.get_all("Authorization") != [f"Api-Key {KEY}"]:
+            return connection.respond(status, f"Not {request.headers}")
+        return None
+
+    return gate
+
+
+def redirect_to(address):
+    def gate(connection, request):
+        response = connection.respond(307, "")
+        response.headers["Location"] = address
+        return response
+
+    return gate
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:openpi_client")
+def test_the_key_is_sent_as_openpis_client_sends_it_and_is_not_logged(seen, monkeypatch, caplog):
+    monkeypatch.setenv(KEY_VARIABLE, f"{KEY}\n")
+    with policy_servers.openpi(recorder([]), key_gate()) as address:
+        WebsocketClientPolicy(address, api_key=KEY)._ws.close()
+        with caplog.at_level(logging.DEBUG):
+            plan = Plan.resolve(address)
+        assert np.array_equal(query(plan.policy, seen, 0), CHUNK)
+    ours = [each.getMessage() for each in caplog.records if each.name != "websockets.server"]
+    assert "secret" not in f"{ours} {plan.settings()} {plan}"
+
+
+@pytest.mark.parametrize(
+    ("key", "status", "message"),
+    [("", 401, "401.* set AFTERGLARE_API_KEY"), ("secret", 403, "403.* key in AFTERGLARE_API_KEY")],
+)
+def test_a_refusal_names_the_variable(monkeypatch, key, status, message):
+    monkeypatch.setenv(KEY_VARIABLE, key)
+    with (
+        policy_servers.plain(mute, key_gate(status)) as address,
+        pytest.raises(PolicyError, match=message) as refusal,
+    ):
+        load_policy(address)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("key", "user"), [("secret\nX: 1", ""), ("Api-Key secret", ""), ("secreté", ""), (KEY, "a:b@")]
+)
+def test_a_key_that_cannot_be_sent_is_refused_unseen(monkeypatch, key, user):
+    monkeypatch.setenv(KEY_VARIABLE, key)
+    with pytest.raises(InputError, match=KEY_VARIABLE) as refusal:
+        load_policy(f"ws://{user}127.0.0.1:{policy_servers.free_port()}")
+    assert "secret" not in str(refusal.value)
+
+
+def tells_the_key(request):
+    # The second time it lies across the place where a long message is cut.
+    raise ValueError(f"{KEY!r} {'.' * 255} {KEY}")
+
+
+async def closes_with_the_key(client):
+    await client.close(1008, f"{KEY} has expired")
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        lambda: policy_servers.openpi(tells_the_key),
+        lambda: policy_servers.plain(closes_with_the_key),
+        lambda: policy_servers.plain(mute, redirect_to(f"login:?key={quote(KEY, safe='')}")),
+    ],
+)
+def test_a_key_that_the_server_echoes_is_not_printed(monkeypatch, server):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    with server() as address, pytest.raises(PolicyError, match=f"<{KEY_VARIABLE}>") as failure:
+        load_policy(address)
+    assert "secr" not in str(failure.value)
+
+
+def test_the_key_does_not_follow_a_redirect_to_another_server(monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    with (
+        policy_servers.openpi(recorder([]), key_gate()) as other,
+        policy_servers.plain(mute, redirect_to(other)) as address,
+        pytest.raises(PolicyError, match=r"401.*does not follow a redirect"),
+    ):
+        load_policy(address)
+
+
+def test_a_ray_replica_is_handed_the_drivers_key(seen, monkeypatch):
+    """Ray's processes have the environment of `ray start`. Here a call stands for one."""
+    from afterglare.runs.cluster import actors, driver
+
+    replica, its_environment = actors.Replica(), {}
+
+    def call(actor, method, *arguments):
+        with mock.patch.object(os, "environ", its_environment):
+            return getattr(actor, method)(*arguments)
+
+    place = SimpleNamespace(name="head", actor=replica, courier=driver.Courier(replica))
+    monkeypatch.setattr(driver, "call", call)
+    monkeypatch.setattr(driver, "_Place", lambda *_, **__: place)
+    monkeypatch.setattr(driver.ray, "get_runtime_context", lambda: mock.Mock(get_node_id=str))
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    with policy_servers.openpi(recorder([]), key_gate()) as address:
+        plan = Plan.resolve(address)
+        replicas = driver._Replicas(plan, [{"NodeID": "", "Resources": {}}], 1)
+        replicas.serve(plan.source)
+        assert np.array_equal(call(replica, "act", [seen], [0])[0], CHUNK)
 
 
 async def echo(client):

@@ -1,23 +1,30 @@
 """msgpack messages over a WebSocket, with a time limit on every wait."""
 
 import contextlib
+import logging
 import os
 import threading
 from collections.abc import Iterator
+from http import HTTPStatus
 from socket import SHUT_RDWR
 from typing import Any
 
 import msgpack
 import numpy as np
-from websockets.exceptions import WebSocketException
+from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from afterglare.errors import PolicyError, describe
+from afterglare.policies.servers.api_key import KEY_VARIABLE, api_key, key_headers, without_key
 from afterglare.policies.source import PolicySource
 
 _LARGEST_MESSAGE = 64 * 2**20
 # After this many, a hung server would cost the timeout again for every episode that is left.
 _MOST_SILENCES = 3
+_REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+
+_log = logging.getLogger(__name__)
+_log.setLevel(logging.INFO)  # At DEBUG, websockets logs each header, and so the key.
 
 
 class ServerFailure(PolicyError):
@@ -63,7 +70,7 @@ class Channel:
         return None
 
     def failure(self, text: object) -> ServerFailure:
-        last_line = (str(text).strip().splitlines() or ["no reason"])[-1][:300]
+        last_line = (without_key(str(text)).strip().splitlines() or ["no reason"])[-1][:300]
         return ServerFailure(
             f"The server at {self.source.label} failed ({last_line}). See its log, and check that "
             "it serves a LIBERO policy."
@@ -89,6 +96,17 @@ class Channel:
             raise self.stranger(f"its actions have shape {rows.shape}, not (steps, 7)")
         return rows
 
+    def _refusal(self, status: int) -> PolicyError:
+        remedy = (
+            f"Check the key in {KEY_VARIABLE}. It does not follow a redirect to another host or "
+            "port, so give the server's final address."
+            if api_key()
+            else f"If it needs an API key, set {KEY_VARIABLE} to that key."
+        )
+        return PolicyError(
+            f"The server at {self.source.label} refused access (HTTP {status}). {remedy}"
+        )
+
     def _decode(self, frame: str | bytes) -> dict[Any, Any]:
         self._silences = 0
         if isinstance(frame, str):  # openpi sends a traceback so.
@@ -110,6 +128,9 @@ class Channel:
             self._socket = self._socket or self._closing.enter_context(
                 connect(
                     source.name,
+                    # websockets drops it from a redirect to another host or port.
+                    additional_headers=key_headers(source.name),
+                    logger=_log,
                     compression=None,
                     open_timeout=source.timeout,
                     # openpi answers no ping while its model runs.
@@ -128,7 +149,9 @@ class Channel:
             ) from None
         except (OSError, ValueError, WebSocketException) as error:
             self.close()
-            cause = describe(error).replace(source.name, source.label)
+            if isinstance(error, InvalidStatus) and error.response.status_code in _REFUSALS:
+                raise self._refusal(error.response.status_code) from None
+            cause = without_key(describe(error).replace(source.name, source.label))
             raise PolicyError(
                 f"No policy server answers at {source.label} ({cause}). "
                 "Start an openpi or vla-eval server, and check the host and port."

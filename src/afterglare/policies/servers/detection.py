@@ -2,22 +2,22 @@
 
 from dataclasses import replace
 
-from afterglare.policies.probes import made_up_observation, repeats
+from afterglare.policies.probes import repeats
 from afterglare.policies.servers.channel import Channel
 from afterglare.policies.servers.openpi import OpenpiServer
 from afterglare.policies.servers.vla_eval import VlaEvalServer
 from afterglare.policies.source import PolicySource
-from afterglare.sim.tasks import STANDARD_SUITES, find_task
+from afterglare.sim.tasks import STANDARD_SUITES
 
 # openpi greets a client at once, and vla-eval waits to be greeted.
 _GREETING_SECONDS = 2
 
 
 def connect(source: PolicySource) -> OpenpiServer | VlaEvalServer:
-    channel, instruction = Channel(source), find_task("libero_object:0").instruction
+    channel = Channel(source)
     speaks_first = channel.greeting(min(_GREETING_SECONDS, source.timeout)) is not None
     server: OpenpiServer | VlaEvalServer = (
-        OpenpiServer(channel, instruction) if speaks_first else VlaEvalServer(channel, instruction)
+        OpenpiServer(channel) if speaks_first else VlaEvalServer(channel)
     )
     # Neither protocol carries a seed, so a server that samples cannot be made to repeat.
     server.spec = replace(
@@ -25,6 +25,6 @@ def connect(source: PolicySource) -> OpenpiServer | VlaEvalServer:
         orientation="mirrored",
         tasks=",".join(STANDARD_SUITES),
         shared=True,
-        repeatable=repeats(server, made_up_observation(instruction, server.spec.cameras)),
+        repeatable=repeats(server, server.probe),
     )
     return server

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from afterglare.policies.probes import made_up_observation
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.servers.channel import Channel, packed_array
-from afterglare.sim.state import Observation
+from afterglare.policies.servers.chunks import shortest_chunk
+from afterglare.sim.state import CAMERAS, Observation
 
 _SIDE = 224
 
 
 class OpenpiServer:
-    def __init__(self, channel: Channel, instruction: str) -> None:
+    def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        horizon = len(self._infer(made_up_observation(instruction)))
+        horizon, self.probe = shortest_chunk(lambda probe: len(self._infer(probe)), CAMERAS)
         self.spec = PolicySpec(channel.source.label, horizon)
 
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
-        return np.stack([self._infer(observation) for observation in observations])
+        return np.stack([self._infer(each)[: self.spec.chunk_length] for each in observations])
 
     def pictures(self, observation: Observation) -> dict[str, np.ndarray]:
         return {

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from afterglare.policies.probes import made_up_observation
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.servers.channel import Channel, ServerFailure, packed_array
+from afterglare.policies.servers.chunks import shortest_chunk
 from afterglare.sim.state import CAMERAS, Observation
 from afterglare.sim.tasks import STANDARD_SUITES, nearest_suite
 
@@ -22,7 +22,7 @@ _LIBERO_FORMATS = {"position": "delta_xyz", "gripper": "binary_close_positive"}
 
 
 class VlaEvalServer:
-    def __init__(self, channel: Channel, instruction: str) -> None:
+    def __init__(self, channel: Channel) -> None:
         self._channel, self._sent = channel, 0
         self._send("hello", _HELLO)
         hello = self._receive("hello")
@@ -33,7 +33,7 @@ class VlaEvalServer:
         ):
             raise channel.stranger("its actions are not deltas with +1 closing the gripper")
         cameras = CAMERAS if self._wishes.get("send_wrist_image") else ("agentview",)
-        length = self._chunk_length(made_up_observation(instruction, cameras))
+        length, self.probe = shortest_chunk(self._chunk_length, cameras)
         self.spec = PolicySpec(channel.source.label, length, cameras)
 
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
@@ -49,7 +49,7 @@ class VlaEvalServer:
         while len(rows) < self.spec.chunk_length:
             rows.extend(self._ask(None))
         self._end(len(rows))
-        return np.array(rows)
+        return np.array(rows[: self.spec.chunk_length])
 
     def _chunk_length(self, observation: Observation) -> int:
         """The protocol does not say. An empty observation fails once the model has to read it."""

@@ -18,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from afterglare.errors import SetupError, describe
 from afterglare.policies.loading import factory_name, fingerprint, worker_policy
+from afterglare.policies.servers.api_key import KEY_VARIABLE, api_key
 from afterglare.policies.source import PolicySource
 from afterglare.progress import console
 from afterglare.rollout import Episode
@@ -88,6 +89,9 @@ class _Replicas:
 
         plan, is_first = self._plan, self._loaded is None
         try:
+            if source.is_server:
+                # In a call, since Ray writes an actor's runtime_env to its logs.
+                call(place.actor, "settle", {KEY_VARIABLE: api_key()}, None)
             own = place.courier.copy_of(source)
             # A replica sees one GPU, whatever its number.
             own = replace(own, device=None) if self._on_gpus else own
