@@ -31,6 +31,8 @@ class _Demonstration:
 
 
 class Hdf5Frames:
+    robot = "panda"
+
     def __init__(self, files: Sequence[Path], chunk_length: int) -> None:
         self._chunk_length = chunk_length
         self._demonstrations = [each for file in files for each in _read_index(file)]
@@ -44,6 +46,10 @@ class Hdf5Frames:
 
     def __len__(self) -> int:
         return int(self._starts[-1])
+
+    @property
+    def episode_starts(self) -> np.ndarray:
+        return np.unique(self._starts)[:-1]  # A demonstration may have no frames.
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         proprio = np.concatenate([each.proprio for each in self._demonstrations])

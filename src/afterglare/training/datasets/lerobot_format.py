@@ -1,4 +1,4 @@
-"""LeRobot datasets, read and written by LeRobot."""
+"""LeRobot datasets of format v3, read and written by LeRobot."""
 
 import shutil
 from collections.abc import Iterable, Sequence
@@ -9,60 +9,60 @@ import numpy as np
 import torch
 from lerobot.datasets import LeRobotDataset, LeRobotDatasetMetadata
 
-from afterglare.errors import InputError, describe
 from afterglare.policies.lerobot.features import ACTION, IMAGE_KEYS, LIBERO_SIZES, STATE, TASK
 from afterglare.policies.tensors import image_array
 from afterglare.sim.state import CONTROL_HZ, View
 from afterglare.storage import replacing_folder
+from afterglare.training.datasets.lerobot_columns import Columns
 from afterglare.training.frames import Frames
 
 # No hub id can be this, so LeRobot cannot fill a gap in a folder with a stranger's files.
-_NOT_ON_THE_HUB = "a local folder"
+NOT_ON_THE_HUB = "a local folder"
 
 
 class LeRobotFrames:
-    """Of any robot. Images keep the dataset's keys, and the way round that it stores them."""
+    """Of any robot. Images have LeRobot's keys, and keep the way round that the dataset has."""
 
     def __init__(self, source: Path | str, chunk_length: int) -> None:
-        place = (_NOT_ON_THE_HUB, source) if isinstance(source, Path) else (source, None)
-        datasets.disable_progress_bars()
-        try:
-            about = LeRobotDatasetMetadata(*place)
-            self._dataset = LeRobotDataset(
-                *place,
-                delta_timestamps={ACTION: [step / about.fps for step in range(chunk_length)]},
-                video_backend="pyav",
-            )
-            self._cameras = [key for key in about.camera_keys if key not in about.depth_keys]
-            self.take([0])
-        except Exception as error:  # LeRobot passes on each library's own errors.
-            cause = describe(error)
-            cause = "some of its files are missing" if _NOT_ON_THE_HUB in cause else cause[:300]
-            raise InputError(
-                f"{source} cannot be read as a LeRobot dataset ({cause}). Check the name, and that "
-                "it is whole, is in format v3 and has cameras, a state and actions."
-            ) from error
+        place = (NOT_ON_THE_HUB, source) if isinstance(source, Path) else (source, None)
+        about = LeRobotDatasetMetadata(*place)
+        pictures = [key for key in about.camera_keys if key not in about.depth_keys]
+        self._columns = Columns.among(about.features, pictures, str(source))
+        ahead = [step / about.fps for step in range(chunk_length)]
+        self._dataset = LeRobotDataset(
+            *place, delta_timestamps={self._columns.action: ahead}, video_backend="pyav"
+        )
+        self.robot: str | None = about.robot_type
 
     def __len__(self) -> int:
         return len(self._dataset)
 
+    @property
+    def episode_starts(self) -> np.ndarray:
+        (episode,) = self._whole("episode_index")
+        return np.flatnonzero(np.diff(episode, prepend=-1))
+
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
-        columns = self._dataset.select_columns([STATE, ACTION]).with_format("numpy")[:]
-        return columns[STATE], columns[ACTION]
+        proprio, actions = self._whole(self._columns.state, self._columns.action)
+        return proprio, actions
 
     def take(self, rows: Sequence[int]) -> Frames:
-        items = [self._dataset[row] for row in rows]
+        items, columns = [self._dataset[row] for row in rows], self._columns
 
-        def stacked(key: str) -> torch.Tensor:
-            return torch.stack([item[key] for item in items])
+        def stacked(column: str) -> torch.Tensor:
+            return torch.stack([item[column] for item in items])
 
         return Frames(
-            {key: image_array(stacked(key)) for key in self._cameras},
-            stacked(STATE).numpy(),
-            stacked(ACTION).numpy(),
+            {key: image_array(stacked(column)) for key, column in columns.cameras.items()},
+            stacked(columns.state).numpy(),
+            stacked(columns.action).numpy(),
             [item[TASK] for item in items],
-            stacked(f"{ACTION}_is_pad").numpy(),
+            stacked(f"{columns.action}_is_pad").numpy(),
         )
+
+    def _whole(self, *columns: str) -> list[np.ndarray]:
+        table = self._dataset.select_columns(list(columns)).with_format("numpy")[:]
+        return [table[column] for column in columns]
 
 
 def write_dataset(episodes: Iterable[Frames], view: View, folder: Path) -> None:
@@ -79,7 +79,7 @@ def write_dataset(episodes: Iterable[Frames], view: View, folder: Path) -> None:
     datasets.disable_progress_bars()
     with replacing_folder(folder) as scratch:
         dataset = LeRobotDataset.create(
-            _NOT_ON_THE_HUB,
+            NOT_ON_THE_HUB,
             CONTROL_HZ,
             features,
             scratch,

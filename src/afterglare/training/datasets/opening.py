@@ -3,27 +3,36 @@
 from pathlib import Path
 
 from afterglare.errors import InputError
-from afterglare.policies.checkpoints import HUB_ID, require_extra
+from afterglare.extras import require_extra
+from afterglare.policies.checkpoints import HUB_ID
 from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.results import gather
 from afterglare.sim.state import digest
+from afterglare.training.datasets.gripper import Recordings, with_libero_gripper
 from afterglare.training.demonstrations import DEMONSTRATION
-from afterglare.training.frames import FrameSource, load_frames
+from afterglare.training.frames import FrameSource
+from afterglare.training.recording import load_frames
 
 _HDF5_SUFFIXES = (".hdf5", ".h5")
+_LEROBOT_FILES = ("meta/info.json", "meta_data/info.json")
 
 
 def open_data(data: Path | str, chunk_length: int) -> FrameSource:
     path = Path(data).expanduser()
     if (path / "run.json").exists():
         return load_frames(*successful_demonstrations(path), chunk_length)
-    is_on_hub = not path.exists() and path.suffix.lower() not in _HDF5_SUFFIXES
-    if (path / "meta" / "info.json").exists() or (is_on_hub and HUB_ID.fullmatch(str(data))):
-        require_extra("lerobot", f"The dataset {data}")
-        from afterglare.training.datasets.lerobot_format import LeRobotFrames
+    return with_libero_gripper(_recordings(data, path, chunk_length), str(data))
 
-        return LeRobotFrames(path if path.exists() else str(data), chunk_length)
+
+def _recordings(data: Path | str, path: Path, chunk_length: int) -> Recordings:
+    is_lerobots = any((path / name).exists() for name in _LEROBOT_FILES)
+    is_on_hub = not path.exists() and path.suffix.lower() not in _HDF5_SUFFIXES
+    if is_lerobots or (is_on_hub and HUB_ID.fullmatch(str(data))):
+        require_extra("lerobot", f"The dataset {data}")
+        from afterglare.training.datasets.lerobot_versions import open_lerobot
+
+        return open_lerobot(path if path.exists() else str(data), chunk_length)
     found = [path] if path.is_file() else sorted([*path.glob("[!.]*"), *path.glob("*/[!.]*")])
     if files := [file for file in found if file.suffix.lower() in _HDF5_SUFFIXES]:
         from afterglare.training.datasets.hdf5_format import Hdf5Frames
