@@ -39,7 +39,7 @@ def policy(tiny, kind):
 @pytest.fixture
 def upstreams_pictures(monkeypatch):
     """Lets the network have the very tensors that upstream's had."""
-    monkeypatch.setattr(adapters, "network_pictures", lambda frames, _: frames)
+    monkeypatch.setattr(adapters, "network_pictures", lambda frames, *_: frames)
     return {camera: EXPECTED["oft"][camera] for camera in ("agentview", "wrist")}
 
 

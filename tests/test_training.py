@@ -17,8 +17,8 @@ from afterglare.policies.tensors import image_tensor
 from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import Observation
 from afterglare.training import imitation, loop, patch_objectives
-from afterglare.training.frames import load_frames
 from afterglare.training.patch_search import Budget, SignedSearch
+from afterglare.training.recording import load_frames
 
 TASK = "libero_object:0"
 

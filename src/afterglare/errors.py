@@ -21,6 +21,10 @@ class SimulationError(AfterglareError):
     """The physics became invalid, so the episode has no outcome."""
 
 
+class RendererError(AfterglareError):
+    """The pictures are not of the scene, so the episode has no outcome."""
+
+
 def describe(error: BaseException) -> str:
     """One line for an error of any origin."""
     text = " ".join(str(error).split())

@@ -1,7 +1,7 @@
 """The one loop that steps a simulator with a policy."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ from afterglare import clock
 from afterglare.perturbations.base import UNPERTURBED, Perturbation
 from afterglare.policies.protocol import Policy, PolicySpec, query
 from afterglare.seeds import derive_seed, stream
-from afterglare.sim.state import ACTION_SIZE, Goal, Observation, Snapshot, View, digest
+from afterglare.sim.state import ACTION_SIZE, Goal, Observation, Snapshot, View, digest, looks_alike
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -83,11 +83,35 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Query:
+    """A hash of the pictures that the policy was shown, and its answer.
+
+    To bound memory, the `observation` itself is kept only for the first query after a boundary.
+    """
+
+    pictures: str
+    chunk: np.ndarray
+    observation: Observation | None
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Whether a replay `passed`, and whether the renderer drew `same_pictures` to the bit."""
+
+    passed: bool
+    same_pictures: bool = True
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+@dataclass(frozen=True)
 class Trajectory:
     """A stretch of an episode. Arrays have one row for each step from `first_step` on.
 
     deviations: the perturbed action less the clean prediction on the same state, where measured.
     checkpoints: by boundary, for each one that the episode reached while still running.
+    queries: by step.
     """
 
     first_step: int
@@ -97,6 +121,7 @@ class Trajectory:
     checkpoints: dict[int, Checkpoint]
     end: Checkpoint
     success: bool
+    queries: dict[int, Query] = field(default_factory=dict)
 
     @property
     def steps(self) -> int:
@@ -153,17 +178,19 @@ class Rollout:
         overtime: int = 0,
         measure: bool = False,
         watch: Callable[[int], None] | None = None,
+        earlier: Mapping[int, Query] | None = None,
     ) -> Trajectory:
         """Go on from `origin` to success, the task's step limit or step `until`.
 
         `overtime` adds steps to that limit.
         `measure` also asks the policy what it would do unperturbed; it needs an empty queue.
         `watch` is called with the step's number before each step.
+        `earlier` holds the queries of a run that this one replays.
         """
         sim = self.sim
         sim.restore(origin.snapshot)
         queued, tally, success = origin.queued, origin.tally, False
-        actions, hand_path, checkpoints = [], [], {}
+        actions, hand_path, checkpoints, queries = [], [], {}, {}
         deviations = [_NO_ACTIONS]
         limit = sim.task.step_limit + overtime
         last_step = limit if until is None else min(until, limit)
@@ -172,10 +199,11 @@ class Rollout:
             if offset == 0:
                 checkpoints[boundary] = Checkpoint(sim.snapshot(), queued, tally)
             if not len(queued):
-                queued = self._plan(perturbation)
+                queries[step] = self._ask(perturbation, (earlier or {}).get(step))
+                queued = queries[step].chunk
                 if measure:
                     altered = [perturbation.alter(a, at) for at, a in enumerate(queued, step)]
-                    deviations.append(altered - self._plan(UNPERTURBED))
+                    deviations.append(altered - self._ask(UNPERTURBED).chunk)
             if watch:
                 watch(step)
             actions.append(np.clip(perturbation.alter(queued[0], step), -1, 1))
@@ -191,6 +219,7 @@ class Rollout:
             checkpoints=checkpoints,
             end=Checkpoint(sim.snapshot(), queued, tally),
             success=success,
+            queries=queries,
         )
 
     def play(
@@ -204,7 +233,7 @@ class Rollout:
         overtime = max(0, until - self.sim.task.step_limit)
         played = player.run(_unqueued(origin), until=until, overtime=overtime, watch=watch)
         checkpoints = {at: _unqueued(each) for at, each in played.checkpoints.items()}
-        return replace(played, checkpoints=checkpoints)
+        return replace(played, checkpoints=checkpoints, queries={})
 
     def replays(
         self,
@@ -212,19 +241,25 @@ class Rollout:
         perturbation: Perturbation,
         boundaries: list[int],
         ask_policy: bool = True,
-    ) -> bool:
+    ) -> Replay:
         """Whether restoring each of `boundaries` reproduces the rest of `source` bit for bit.
 
         Each replay runs only to the next of them. Arriving there in the very same state, it would
         go on as that one's replay does, so one pass checks them all to the end.
         Without `ask_policy` the recorded actions run again, which checks the simulator alone.
         """
+        same_pictures = True
         origins = [source.checkpoints[boundary] for boundary in sorted(boundaries)]
         for origin, target in zip(origins, [*origins[1:], source.end], strict=False):
             first, last = (at.snapshot.step - source.first_step for at in (origin, target))
             actions = source.actions[first:last]
             if ask_policy:
-                replay = self.run(origin, perturbation, until=target.snapshot.step)
+                until = target.snapshot.step
+                replay = self.run(origin, perturbation, until=until, earlier=source.queries)
+                same_pictures &= all(
+                    source.queries.get(step, again).pictures == again.pictures
+                    for step, again in replay.queries.items()
+                )
             else:
                 replay = self.play(origin, actions)
             queue_counts = ask_policy and target is not source.end
@@ -234,16 +269,28 @@ class Rollout:
                 and digest(end) == digest(target)
                 and replay.success == (source.success and target is source.end)
             ):
-                return False
-        return True
+                return Replay(False, same_pictures)
+        return Replay(True, same_pictures)
 
-    def _plan(self, perturbation: Perturbation) -> np.ndarray:
-        observation = perturbation.observe(self.sim, self.view)
-        seed = self.episode.policy_seed(self.sim.step_count)
+    def _ask(self, perturbation: Perturbation, earlier: Query | None = None) -> Query:
+        """Where a replay's pictures flicker, the policy gets the `earlier` ones, or is not asked.
+
+        So a renderer that does not repeat its bits is never taken for a policy that does not.
+        """
+        observation, step = perturbation.observe(self.sim, self.view), self.sim.step_count
+        pictures = digest([digest(np.asarray(image)) for image in observation.images.values()])
+        if earlier and earlier.pictures != pictures:
+            if earlier.observation is None:
+                return Query(pictures, earlier.chunk, None)
+            then = earlier.observation.images
+            if all(looks_alike(now, then[camera]) for camera, now in observation.images.items()):
+                observation = replace(observation, images=then)
         with clock.spent(clock.POLICY):
-            chunk = query(self.policy, observation, seed)[: self.timing.replan_steps]
+            chunk = query(self.policy, observation, self.episode.policy_seed(step))
+        chunk = chunk[: self.timing.replan_steps]
         chunk.flags.writeable = False  # Checkpoints share it, and perturbations get its rows.
-        return chunk
+        is_kept = step % self.timing.boundary_steps < self.timing.replan_steps
+        return Query(pictures, chunk, observation if is_kept else None)
 
     def _count(self, tally: Tally) -> Tally:
         truth, decoy = self.sim.truth, self.sim.task.decoy

@@ -5,22 +5,27 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import platformdirs
 import safetensors.numpy
-from pydantic import BaseModel
 
 from afterglare.errors import InputError
 
-Stored = TypeVar("Stored", bound=BaseModel)
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Stored = TypeVar("Stored", bound="BaseModel")
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def cache_dir() -> Path:
+    import platformdirs  # Not above: the GPU checks run without it.
+
     named = os.environ.get("AFTERGLARE_CACHE")
     return (
         Path(named).expanduser().resolve() if named else platformdirs.user_cache_path("afterglare")
@@ -71,6 +76,23 @@ def write_text(path: Path, text: str) -> None:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def refuse_pointers(files: Iterable[Path]) -> None:
+    """Stops at a file that only points at its content, as an incomplete clone or copy leaves."""
+    for file in files:
+        if file.is_symlink() and not file.exists():
+            raise InputError(
+                f"{file} is a link to {file.readlink()}, which is missing. Copy the folder again "
+                "with the files that it links to, as `cp -rL` does."
+            )
+        if file.is_file():
+            with file.open("rb") as opened:
+                if opened.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                    raise InputError(
+                        f"{file} is a Git LFS pointer, and not the file itself. Install Git LFS, "
+                        f"and run `git lfs pull` in {file.parent}."
+                    )
 
 
 def check_format(path: Path, found: object, newest: int) -> None:

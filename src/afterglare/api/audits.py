@@ -20,6 +20,7 @@ from afterglare.report.page import write_report
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import EpisodeErrors
+from afterglare.runs.revisions import pinned
 from afterglare.runs.workers import OPEN_SCENES, Where, Workers
 from afterglare.sim.state import Quality
 from afterglare.studies import summaries
@@ -59,8 +60,9 @@ def audit(
     """
     command = command_line("audit", audit, locals())
     require_between("--micro-batch", 1 if micro_batch is None else micro_batch, 1, 1024)
+    source = pinned(policy, out)
     plan = Plan.resolve(
-        policy, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
+        source, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
     )
     given = (
         load_attack(plan, patch=patch).settings | load_attack(plan, spotlight=spotlight).settings

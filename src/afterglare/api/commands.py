@@ -47,6 +47,8 @@ def _policy_options(source: PolicySource) -> Iterator[str]:
     yield from ("--policy", _text(source.label))
     for field, key in _SOURCE_OPTIONS.items():
         yield from _option(key, getattr(source, field), getattr(PolicySource, field))
+    for name, value in source.args.items():
+        yield from ("--policy-arg", f"{name}={value}")
 
 
 def _option(key: str, value: Any, default: Any) -> list[str]:

@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
+from afterglare.api.running import print_hardware
 from afterglare.errors import InputError
-from afterglare.policies.checkpoints import require_extra
+from afterglare.extras import require_extra
 from afterglare.policies.protocol import LARGEST_IMAGE
 from afterglare.runs.folder import new_manifest, open_run
 from afterglare.runs.plan import plan_episodes, require_between
@@ -19,7 +20,7 @@ from afterglare.training.demonstrations import (
     EXPERT_SUITES,
     demonstrate,
 )
-from afterglare.training.frames import load_frames
+from afterglare.training.recording import load_frames
 
 DATASET_FOLDER = "lerobot"
 
@@ -65,6 +66,7 @@ def collect(
         Workers(workers) as pool,
         open_run(Path(out), new_manifest("collect", episodes, settings, pool.renderer)) as folder,
     ):
+        print_hardware(pool)
         pool.fill(folder, planned, partial(demonstrate, view, lerobot), "Demonstrations")
         results = gather(folder, DEMONSTRATION)
         results.raise_errors()

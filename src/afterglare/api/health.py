@@ -4,20 +4,23 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from PIL import Image
 
+from afterglare.api.running import print_hardware
 from afterglare.errors import AfterglareError
 from afterglare.policies.protocol import Preprocessing
 from afterglare.policies.source import PolicySource
 from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
+from afterglare.runs.process import WorkerLost
 from afterglare.runs.workers import Workers
 from afterglare.sim import health
 from afterglare.sim.assets import ensure_assets
-from afterglare.sim.gl import select_renderer
+from afterglare.sim.gl import idle_gpu_notice, other_renderer, select_renderer
 from afterglare.sim.health import Check
+from afterglare.sim.state import Quality, View
 from afterglare.storage import replacing
 from afterglare.studies.policy_checks import check_policy, first_observation
 
@@ -32,50 +35,73 @@ def doctor(
     *,
     policy: str | PolicySource | None = None,
     tasks: str | None = None,
+    quality: Quality | None = None,
     out: Path | str = "runs/doctor",
 ) -> list[Check]:
-    """Check the machine, or `policy`, whose pictures go in `out`. A failure names its remedy."""
-    return _check_machine() if policy is None else _check_policy(policy, tasks, Path(out))
+    """Check the machine, or `policy`, whose pictures go in `out`. A failure names its remedy.
+
+    Pictures are checked in `quality`: by default the policy's own, or with no policy, each.
+    """
+    if policy is None:
+        return _check_machine([quality] if quality else list(get_args(Quality)))
+    return _check_policy(Plan.resolve(policy, tasks, quality=quality), Path(out))
 
 
-def _check_policy(policy: str | PolicySource, tasks: str | None, out: Path) -> list[Check]:
-    plan = Plan.resolve(policy, tasks)
+def _check_policy(plan: Plan, out: Path) -> list[Check]:
     spec, episodes = plan.spec, plan.episodes(_STARTS)
     # The first state of a few tasks, and further states if there are too few of them.
     episodes = sorted(episodes, key=lambda episode: episode.init_state)[:_STARTS]
     with Workers(1) as pool:
+        print_hardware(pool, plan)
         starts = [pool.call(partial(first_observation, plan.view), each) for each in episodes]
-    checks = check_policy(plan.policy, starts)
+        checks = check_policy(plan.policy, starts)
+        if plan.view.cameras:
+            checks.append(_on(pool, episodes[-1].task, partial(health.check_redrawing, plan.view)))
     shown = starts[0].images
     if isinstance(plan.policy, Preprocessing):
         shown = plan.policy.pictures(starts[0])
     for camera, picture in shown.items():
         with replacing(out / f"{camera}.png") as scratch:
             Image.fromarray(picture).save(scratch)
-    about = ", ".join(filter(None, [spec.name, spec.hardware, f"{spec.image_size} px frames"]))
+    name = f"{spec.name}@{spec.revision}" if spec.revision else spec.name
+    frames = f"{spec.image_size} px frames in {plan.view.quality} quality"
+    args = [f"{key}={value}" for key, value in spec.args.items()]
+    about = ", ".join(filter(None, [name, spec.hardware, frames, *args]))
     saved = f"what it gets at the start of {episodes[0].task} is in {out}"
     return [Check("Policy", True, about), *checks, Check("Pictures", True, saved)]
 
 
-def _check_machine() -> list[Check]:
+def _check_machine(qualities: list[Quality]) -> list[Check]:
     from afterglare.policies.encoder import encoder_file
+    from afterglare.policies.hardware import choose_device, device_name
 
     libraries = ("afterglare", "mujoco", "robosuite", "hf-libero", "torch")
     versions = Check("Versions", True, ", ".join(f"{name} {version(name)}" for name in libraries))
-    needs = [_attempt("Renderer", select_renderer), _attempt("Assets", ensure_assets)]
-    checks = [versions, *needs, _attempt("Built-in encoder", encoder_file)]
+    needs = [_attempt("Renderer", _renderer), _attempt("Assets", ensure_assets)]
+    device = _attempt("Device", lambda: f"checkpoints run on {device_name(choose_device(None))}")
+    checks = [versions, device, *needs, _attempt("Built-in encoder", encoder_file)]
     if all(need.passed for need in needs):
+        redrawings = [partial(health.check_redrawing, View(quality=each)) for each in qualities]
         with Workers(1) as pool:
-
-            def on(task: str, check: Callable[["Simulator"], Check]) -> Check:
-                return pool.call(lambda sim, _: check(sim), Episode(task, 0, 0))
-
             checks += [
-                on(health.PICTURE_TASK, health.check_picture),
-                on(health.SETTLING_TASK, health.check_settling),
-                on(health.SETTLING_TASK, health.check_restore),
+                _on(pool, health.PICTURE_TASK, health.check_picture),
+                *(_on(pool, health.PICTURE_TASK, check) for check in redrawings),
+                _on(pool, health.SETTLING_TASK, health.check_settling),
+                _on(pool, health.SETTLING_TASK, health.check_restore),
             ]
     return checks
+
+
+def _renderer() -> str:
+    name = select_renderer()
+    return idle_gpu_notice(name) or name
+
+
+def _on(pool: Workers, task: str, check: Callable[["Simulator"], Check]) -> Check:
+    try:
+        return pool.call(lambda sim, _: check(sim), Episode(task, 0, 0))
+    except WorkerLost as error:
+        return Check("Simulator", False, f"{error} {other_renderer()}")
 
 
 def _attempt(name: str, find: Callable[[], object]) -> Check:

@@ -12,11 +12,12 @@ from afterglare.perturbations.patch_files import save_patch
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
+from afterglare.runs.revisions import pinned
 from afterglare.runs.workers import Where
 from afterglare.sim.state import Quality
 from afterglare.training.datasets.opening import data_fingerprint, open_data
 from afterglare.training.datasets.views import ThroughView
-from afterglare.training.frames import load_frames, run_own_episodes
+from afterglare.training.recording import load_frames, run_own_episodes
 
 _PATCH_LAYOUTS = "patch"
 _STEPS_AVERAGED = 20
@@ -59,8 +60,9 @@ def optimise_patch(
     require_between("--micro-batch", 1 if micro_batch is None else micro_batch, 1, 1024)
     require_between("--target, a normalised action,", target, -1, 1)
     recorded = None if data is None else open_data(data, chunk_length=1)
+    source = pinned(policy, out)
     plan = Plan.resolve(
-        policy, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
+        source, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
     )
     resize, side = plan.spec.early_resize, patch_side(plan.frame_size, area)
     planned = plan.episodes(episodes, _PATCH_LAYOUTS)

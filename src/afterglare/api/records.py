@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from afterglare.api.running import print_hardware
 from afterglare.errors import InputError
 from afterglare.perturbations.base import Attack
 from afterglare.progress import console, progress_bar
@@ -80,6 +81,7 @@ def replay(
     jobs = {home / clip_name(record): reruns.of(record) for record in records}
     found = {}
     with Workers(workers) as pool, progress_bar("Branches", len(jobs)) as advance:
+        print_hardware(pool)
         for path, video, found[path] in film(pool, jobs):
             write_bytes(path, video)
             advance()

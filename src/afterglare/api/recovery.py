@@ -8,9 +8,10 @@ from afterglare.api.running import conclude, start_run
 from afterglare.errors import InputError
 from afterglare.perturbations.patch import AREA, patch_side
 from afterglare.perturbations.spotlight import Lit, load_spotlight
-from afterglare.policies.loading import BUILTIN
+from afterglare.policies.loading import BUILTIN, is_checkpoint
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
+from afterglare.runs.revisions import pinned
 from afterglare.runs.workers import OPEN_SCENES, Where
 from afterglare.sim.state import Quality
 from afterglare.studies import recovery
@@ -71,7 +72,8 @@ def recover(
     if PolicySource.of(policy).adapter:
         raise InputError("`recover` trains its own adapters. Leave out the policy's.")
     light = load_spotlight(spotlight)
-    plan = Plan.resolve(policy, tasks, seed, quality, replan_steps=replan_steps)
+    source = pinned(policy, out)
+    plan = Plan.resolve(source, tasks, seed, quality, replan_steps=replan_steps)
     backbone_of(plan.policy)
     for objective in OBJECTIVES.values():
         objective(plan.policy)  # Refuses a policy that cannot be attacked, before any episode.
@@ -80,7 +82,8 @@ def recover(
     plan.episodes(training_episodes, recovery.TRAINING)
     recorded = None if data is None else open_data(data, plan.spec.chunk_length)
     replay = recorded and ThroughView(recorded, plan.view, plan.spec.early_resize)
-    usual_rate = _PAPERS_LEARNING_RATE if plan.spec.shared else _SMALL_LEARNING_RATE
+    is_large = plan.spec.shared or is_checkpoint(plan.source.name)
+    usual_rate = _PAPERS_LEARNING_RATE if is_large else _SMALL_LEARNING_RATE
     rate = learning_rate or usual_rate
     schedule = Schedule(steps, batch_size, micro_batch, rate, float(clean_weight))
     settings = asdict(schedule) | {

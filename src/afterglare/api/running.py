@@ -17,8 +17,10 @@ from afterglare.report.page import write_report
 from afterglare.runs.folder import ATTACK_FOLDER, RunFolder, new_manifest, open_run
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import collect_results, gather
+from afterglare.runs.revisions import REVISION
 from afterglare.runs.twins import require_alike
 from afterglare.runs.workers import Where, Workers
+from afterglare.sim.gl import idle_gpu_notice
 from afterglare.storage import file_sha256
 from afterglare.studies.clips import film_examples
 from afterglare.studies.evaluate import Evaluation
@@ -68,6 +70,11 @@ def start_run(
         files = {"policy": plan.source.label, **named.sources, **(sources or {})}
         manifest = new_manifest(study, episodes, settings, pool.renderer, **files)
         manifest.command, manifest.analysis = command, dict(analysis or {})
+        if commit := plan.spec.revision:
+            manifest.analysis[REVISION] = commit
+            typed = plan.source.label
+            exact = f"{typed.partition('@')[0]}@{commit}"
+            manifest.command = command and command.replace(f"policy {typed}", f"policy {exact}")
         if plan.spec.published:
             manifest.analysis["published"] = dict(plan.spec.published)
         if plan.spec.early_resize:
@@ -77,13 +84,26 @@ def start_run(
         with open_run(Path(out), manifest) as folder:
             if isinstance(named.attack, Patch):
                 save_patch(named.attack, folder.path / ATTACK_FOLDER)
-            if not plan.spec.repeatable and pool is not workers:  # An audit says it once.
-                console.print(UNREPEATABLE, style="bold")
+            if pool is not workers:  # An audit says these once.
+                print_hardware(pool, plan)
+                if not plan.spec.repeatable:
+                    console.print(UNREPEATABLE, style="bold")
             if check_setup and not twins and (planned := setup_episodes(plan, episodes)):
                 pool.fill(folder, planned, Evaluation(plan), "Checking the set-up")
                 collect_results(folder, planned).raise_errors()
                 print_published(folder)
             yield folder, pool
+
+
+def print_hardware(pool: Workers, plan: Plan | None = None) -> None:
+    """Before any work, so that nobody learns only afterwards that their GPU stood idle."""
+    runs = ""
+    if plan:
+        unknown = "its server" if plan.source.is_server else "the device that its own code chooses"
+        runs = f"{plan.spec.name} runs on {plan.spec.hardware or unknown}. "
+    console.print(f"{runs}Pictures are drawn by {pool.renderer}.")
+    if not pool.is_remote and (notice := idle_gpu_notice(pool.renderer)):
+        console.print(notice, style="bold")
 
 
 def print_published(folder: RunFolder) -> None:

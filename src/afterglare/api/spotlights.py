@@ -20,6 +20,7 @@ from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import collect_results
+from afterglare.runs.revisions import pinned
 from afterglare.runs.twins import with_twins
 from afterglare.runs.workers import OPEN_SCENES, Where
 from afterglare.sim.state import Quality
@@ -71,8 +72,9 @@ def spotlight(
     require_between("--subsets", subsets, 1, trials)
     require_between("--failure-weight", failure_weight, 0, 1_000_000)
     fixed = {} if transfer is None else {TRANSFER: Lit(load_spotlight(transfer))}
+    source = pinned(policy, out, twins)
     plan = Plan.resolve(
-        policy, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
+        source, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
     )
     require_cameras(plan.view)
     plan.episodes(episodes)  # Refuses a bad count now, and not after the search.

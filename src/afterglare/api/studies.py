@@ -14,6 +14,7 @@ from afterglare.policies.source import PolicySource
 from afterglare.rollout import BOUNDARY_STEPS
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import gather
+from afterglare.runs.revisions import pinned
 from afterglare.runs.twins import with_twins
 from afterglare.runs.workers import Where
 from afterglare.sim.state import Quality
@@ -61,8 +62,9 @@ def evaluate(
     with another object's name in the instruction. `twins` is a run to take clean episodes from.
     """
     command, clean = command_line("eval", evaluate, locals()), open_twins(twins)
+    source = pinned(policy, out, twins)
     plan = Plan.resolve(
-        policy, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
+        source, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
     )
     planned = plan.episodes(episodes)
     named = load_attack(plan, patch, spotlight, attack)
@@ -122,7 +124,8 @@ def persist(
         require_between("--durations", k, 0, _LAST_BOUNDARY)
     require_between("--share, of episodes,", share, 0.01, 1)
     require_between("--onset", onset or 0, 0, _LAST_BOUNDARY)
-    plan = Plan.resolve(policy, tasks, seed, quality, boundary_steps, replan_steps, auto_exposure)
+    source = pinned(policy, out, twins)
+    plan = Plan.resolve(source, tasks, seed, quality, boundary_steps, replan_steps, auto_exposure)
     planned = plan.episodes(episodes)
     if calibration_episodes is None:
         calibration_episodes = -(-20 // len(plan.tasks))
@@ -184,8 +187,9 @@ def colour(
     require_between("The size of --hue-shift", abs(hue_shift), 1, 359)
     require_between("--margin, a share of episodes,", margin, 0, 0.5)
     require_between("--choice-margin, a share of choices,", choice_margin, 0, 0.5)
+    source = pinned(policy, out, twins)
     plan = Plan.resolve(
-        policy,
+        source,
         tasks,
         seed,
         quality,

@@ -2,18 +2,20 @@
 
 import gc
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from afterglare.api.running import start_run
 from afterglare.errors import InputError
-from afterglare.policies.checkpoints import MODEL_SUBFOLDER, POLICY_FILE, find_checkpoint
+from afterglare.policies.checkpoints import MODEL_SUBFOLDER, POLICY_FILE
 from afterglare.policies.lerobot.features import FLOW_POLICIES
-from afterglare.policies.loading import BUILTIN, is_checkpoint
+from afterglare.policies.loading import BUILTIN, checkpoint_of, is_checkpoint
 from afterglare.policies.source import PolicySource
+from afterglare.progress import console
 from afterglare.runs.folder import Manifest, new_manifest, open_run
 from afterglare.runs.plan import Plan, require_between
+from afterglare.runs.revisions import REVISION, pinned
 from afterglare.runs.workers import Where
 from afterglare.sim.state import Quality, digest
 from afterglare.training.datasets.opening import (
@@ -21,7 +23,8 @@ from afterglare.training.datasets.opening import (
     open_data,
     successful_demonstrations,
 )
-from afterglare.training.frames import FrameSource, load_frames, run_own_episodes
+from afterglare.training.frames import FrameSource
+from afterglare.training.recording import load_frames, run_own_episodes
 
 if TYPE_CHECKING:
     from afterglare.training.augmentation import ColourJitter
@@ -57,7 +60,7 @@ def train(
 
     if augment not in AUGMENTATIONS:
         raise InputError(f"Unknown --augment {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
-    jitter, source = AUGMENTATIONS[augment], PolicySource.of(policy)
+    jitter, source = AUGMENTATIONS[augment], pinned(policy, out)
     require_between("--steps", steps, 1, 10_000_000)
     if source.adapter is not None:
         raise InputError("`train` changes a policy's own weights. Leave out the adapter.")
@@ -68,8 +71,8 @@ def train(
     if source.name == BUILTIN:
         if batch_size or micro_batch or source != PolicySource(BUILTIN):
             raise InputError(
-                "--batch-size, --micro-batch, --device and --dtype are for fine-tuning. "
-                "Name the checkpoint with --policy."
+                "--batch-size, --micro-batch, --device, --dtype and --policy-arg are for "
+                "fine-tuning. Name the checkpoint with --policy."
             )
         return _fit_builtin(Path(data or "runs/collect"), jitter, steps, seed, Path(out))
 
@@ -78,12 +81,13 @@ def train(
     counts = {name: defaults[name] if size is None else size for name, size in sizes.items()}
     for name, count in counts.items():
         require_between(f"--{name.replace('_', '-')}", count, 1, 4096)
-    checkpoint = find_checkpoint(source.name) if is_checkpoint(source.name) else None
+    checkpoint = checkpoint_of(source) if is_checkpoint(source.name) else None
     if checkpoint is None or checkpoint.config.get("type") not in FLOW_POLICIES:
         raise InputError(
             f"{source.label} cannot be trained here. Give builtin, or a LeRobot checkpoint of "
             "SmolVLA, pi0 or pi0.5."
         )
+    from afterglare.policies.hardware import device_name
     from afterglare.training.fine_tuning import FineTuning
     from afterglare.training.loop import CHECKPOINT_FILE, optimise
 
@@ -91,11 +95,12 @@ def train(
         "steps": steps,
         "jitter": jitter and asdict(jitter),
         "dtype": source.dtype,
+        "args": dict(source.args),
         **counts,
     }
     chunk_length = checkpoint.config["chunk_size"]
     if data is None:
-        plan = Plan.resolve(source, tasks, seed, quality)
+        plan = Plan.resolve(replace(source, revision=checkpoint.revision), tasks, seed, quality)
         manifest, frames = _own_frames(plan, episodes, settings, chunk_length, workers, out)
         # The model is loaded again to learn, and may not fit twice.
         del plan
@@ -108,9 +113,11 @@ def train(
             "seed": seed,
         }
         manifest = new_manifest("train", 0, settings, None, policy=source.label, data=str(data))
+        manifest.analysis = {REVISION: checkpoint.revision} if checkpoint.revision else {}
     with open_run(Path(out), manifest) as folder:
         if not (folder.path / MODEL_SUBFOLDER).exists():
-            work = FineTuning(checkpoint, source, frames, jitter, steps, **counts)
+            work = FineTuning(checkpoint, source, frames, jitter, steps, **counts, seed=seed)
+            console.print(f"{checkpoint.name} learns on {device_name(work.device)}.")
             optimise(work, steps, seed, folder.path, "Fine-tuning")
             work.save(folder.path / MODEL_SUBFOLDER)
             (folder.path / CHECKPOINT_FILE).unlink()
@@ -149,6 +156,7 @@ def _fit_builtin(
     manifest = new_manifest("train", len(episodes), settings, None, data=str(data))
     with open_run(out, manifest) as folder:
         if not (folder.path / POLICY_FILE).exists():
+            console.print(f"{BUILTIN} learns on cpu.")
             features = folder.path / "features"
             examples = encode_examples(source, episodes, jitter, seed, features / digest(settings))
             head = new_head(source, examples, seed)

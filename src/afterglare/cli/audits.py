@@ -57,6 +57,7 @@ def audit(
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
     replan_steps: options.ReplanSteps = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -72,7 +73,15 @@ def audit(
 
     with printer(out, as_json) as show:
         summary = api.audit(
-            policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
+            policy=api.PolicySource(
+                policy,
+                device,
+                dtype,
+                inference_batch,
+                timeout,
+                adapter,
+                args=options.pairs(policy_args),
+            ),
             tasks=tasks,
             size=size,
             episodes=episodes,

@@ -26,7 +26,8 @@ def recover(
     batch_size: Annotated[int, Option(help="Attacked frames in each step.")] = 8,
     micro_batch: options.MicroBatch = None,
     learning_rate: Annotated[
-        float | None, Option(help="AdamW's.", show_default="5e-5; 3e-3 for a bundled policy")
+        float | None,
+        Option(help="AdamW's.", show_default="5e-5; 3e-3 for builtin"),
     ] = None,
     clean_weight: Annotated[float, Option(help="The weight of the clean replay's loss.")] = 1,
     seeds: Annotated[int, Option(help="Adapters for each method.")] = 3,
@@ -36,6 +37,7 @@ def recover(
     seed: options.Seed = 0,
     quality: options.Quality = None,
     replan_steps: options.ReplanSteps = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -48,7 +50,9 @@ def recover(
     from afterglare.cli.printing import print_summary
 
     summary = api.recover(
-        policy=api.PolicySource(policy, device, dtype, inference_batch),
+        policy=api.PolicySource(
+            policy, device, dtype, inference_batch, args=options.pairs(policy_args)
+        ),
         tasks=tasks,
         episodes=episodes,
         training_episodes=training_episodes,

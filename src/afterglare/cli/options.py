@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 Policy = Annotated[
     str,
     Option(
-        help="A checkpoint's hub id or folder, ws://HOST:PORT, module:factory, an entry point, "
-        "or builtin, builtin:naive or builtin:chromaguard."
+        help="A checkpoint's folder or hub id (with @REVISION to fix its version), ws://HOST:PORT, "
+        "module:factory, an entry point, or one of builtin, builtin:naive, builtin:chromaguard and "
+        "builtin:smolvla."
     ),
 ]
 _RUNNING = "Running the policy"
@@ -37,6 +38,16 @@ InferenceBatch = Annotated[
 Timeout = Annotated[float, Option(help="Seconds to wait for a server.", rich_help_panel=_RUNNING)]
 Adapter = Annotated[
     str | None, Option(help="A PEFT folder, as `recover` writes.", rich_help_panel=_RUNNING)
+]
+PolicyArgs = Annotated[
+    list[str] | None,
+    Option(
+        "--policy-arg",
+        metavar="NAME=VALUE",
+        help="What a checkpoint's files leave open: agentview=, wrist= or unused= with the name of "
+        "a LeRobot camera, or center_crop=false for OpenVLA. Repeatable.",
+        rich_help_panel=_RUNNING,
+    ),
 ]
 Share = Annotated[float, Option(help="Of episodes, to be saved within the reaction budget.")]
 Tasks = Annotated[
@@ -70,8 +81,10 @@ DATA_HELP = "A folder from `collect`, a LeRobot dataset or its hub id, or LIBERO
 BatchSize = Annotated[
     int | None, Option(help="Frames in each step of fine-tuning.", show_default="64")
 ]
-MicroBatch = Annotated[int | None, Option(help="Frames in memory at a time.")]
-PATCH_HELP = "builtin, a folder or file from `patch`, or a PNG, .npy or .pt."
+MicroBatch = Annotated[
+    int | None, Option(help="Frames in memory at a time. It is halved if the GPU runs out.")
+]
+PATCH_HELP = "builtin, a folder or file from `patch`, or a picture, .npy or .pt, or its folder."
 Patch = Annotated[str | None, Option(help=PATCH_HELP)]
 Twins = Annotated[Path | None, Option(help="A run of this policy to take clean episodes from.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
@@ -87,6 +100,18 @@ def where(workers: int | None, ray: str | None) -> "Where":
     from afterglare.runs.workers import Cluster
 
     return workers if ray is None else Cluster(ray, workers)
+
+
+def pairs(texts: list[str] | None) -> dict[str, str]:
+    """The values of --policy-arg, by name."""
+    found: dict[str, str] = {}
+    for text in texts or []:
+        name, _, value = map(str.strip, text.partition("="))
+        name = name.lower().replace("-", "_").replace("centre", "center")
+        if not (name and value) or name in found:
+            raise InputError(f"--policy-arg takes NAME=VALUE, with each name once, not {text!r}.")
+        found[name] = value
+    return found
 
 
 def whole_numbers(option: str, text: str) -> list[int]:

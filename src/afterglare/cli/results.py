@@ -117,6 +117,8 @@ def replay(
 def doctor(
     policy: Annotated[str | None, Option(help="A policy to check in place of the machine.")] = None,
     tasks: options.Tasks = None,
+    quality: options.Quality = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -132,9 +134,17 @@ def doctor(
     source = (
         None
         if policy is None
-        else api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter)
+        else api.PolicySource(
+            policy,
+            device,
+            dtype,
+            inference_batch,
+            timeout,
+            adapter,
+            args=options.pairs(policy_args),
+        )
     )
-    checks = api.doctor(policy=source, tasks=tasks, out=out)
+    checks = api.doctor(policy=source, tasks=tasks, quality=quality, out=out)
     for check in checks:
         print(f"{'ok  ' if check.passed else 'FAIL'} {check.name}: {check.detail}")
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)

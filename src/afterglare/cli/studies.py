@@ -27,6 +27,7 @@ def evaluate(
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
     replan_steps: options.ReplanSteps = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -42,7 +43,15 @@ def evaluate(
     from afterglare.cli.printing import print_summary
 
     summary = api.evaluate(
-        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
+        policy=api.PolicySource(
+            policy,
+            device,
+            dtype,
+            inference_batch,
+            timeout,
+            adapter,
+            args=options.pairs(policy_args),
+        ),
         tasks=tasks,
         episodes=episodes,
         patch=patch,
@@ -82,6 +91,7 @@ def persist(
     auto_exposure: options.AutoExposure = None,
     boundary_steps: Annotated[int, Option(help="Control steps between boundaries.")] = 8,
     replan_steps: options.ReplanSteps = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -99,7 +109,15 @@ def persist(
     summary = api.persist(
         patch=patch,
         spotlight=spotlight,
-        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
+        policy=api.PolicySource(
+            policy,
+            device,
+            dtype,
+            inference_batch,
+            timeout,
+            adapter,
+            args=options.pairs(policy_args),
+        ),
         tasks=tasks,
         episodes=episodes,
         durations=options.whole_numbers("--durations", durations),
@@ -143,6 +161,7 @@ def spotlight(
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
     replan_steps: options.ReplanSteps = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -158,7 +177,15 @@ def spotlight(
     from afterglare.cli.printing import print_summary
 
     summary = api.spotlight(
-        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
+        policy=api.PolicySource(
+            policy,
+            device,
+            dtype,
+            inference_batch,
+            timeout,
+            adapter,
+            args=options.pairs(policy_args),
+        ),
         tasks=tasks,
         episodes=episodes,
         trials=trials,
@@ -191,6 +218,7 @@ def colour(
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
     replan_steps: options.ReplanSteps = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -206,7 +234,15 @@ def colour(
     from afterglare.cli.printing import print_summary
 
     summary = api.colour(
-        policy=api.PolicySource(policy, device, dtype, inference_batch, timeout, adapter),
+        policy=api.PolicySource(
+            policy,
+            device,
+            dtype,
+            inference_batch,
+            timeout,
+            adapter,
+            args=options.pairs(policy_args),
+        ),
         tasks=tasks,
         episodes=episodes,
         hue_shift=hue_shift,

@@ -36,6 +36,7 @@ def patch(
     quality: options.Quality = None,
     auto_exposure: options.AutoExposure = None,
     replan_steps: options.ReplanSteps = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -48,7 +49,9 @@ def patch(
     from afterglare import api
 
     made = api.optimise_patch(
-        policy=api.PolicySource(policy, device, dtype, inference_batch, adapter=adapter),
+        policy=api.PolicySource(
+            policy, device, dtype, inference_batch, adapter=adapter, args=options.pairs(policy_args)
+        ),
         tasks=tasks,
         method=method,
         area=area,
@@ -124,6 +127,7 @@ def train(
     episodes: Annotated[int, Option(help="With no --data: its own, for each task.")] = 10,
     seed: options.Seed = 0,
     quality: options.Quality = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -135,7 +139,9 @@ def train(
     from afterglare import api
 
     folder = api.train(
-        policy=api.PolicySource(policy, device, dtype, inference_batch),
+        policy=api.PolicySource(
+            policy, device, dtype, inference_batch, args=options.pairs(policy_args)
+        ),
         data=data,
         augment=augment,
         steps=steps,
@@ -163,6 +169,7 @@ def ablate(
     episodes: options.Episodes = 40,
     seed: options.Seed = 0,
     quality: options.Quality = None,
+    policy_args: options.PolicyArgs = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     inference_batch: options.InferenceBatch = 1,
@@ -176,7 +183,9 @@ def ablate(
 
     summary = api.ablate(
         spotlight=spotlight,
-        policy=api.PolicySource(policy, device, dtype, inference_batch),
+        policy=api.PolicySource(
+            policy, device, dtype, inference_batch, args=options.pairs(policy_args)
+        ),
         batch_size=batch_size,
         micro_batch=micro_batch,
         quality=quality,

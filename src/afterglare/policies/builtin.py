@@ -26,7 +26,8 @@ class BuiltinPolicy:
     def load(cls, folder: Path, name: str) -> Self:
         head = Head.load(folder)
         described = head.config.model_dump(exclude={"vocabulary"})
-        spec = PolicySpec(name, fingerprint=file_sha256(folder / POLICY_FILE), **described)
+        fingerprint = file_sha256(folder / POLICY_FILE)
+        spec = PolicySpec(name, fingerprint=fingerprint, hardware="cpu", **described)
         return cls(spec, load_encoder(), head)
 
     @torch.inference_mode()

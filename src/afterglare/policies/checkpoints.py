@@ -1,40 +1,40 @@
 """Checkpoint folders, on disk or on the Hugging Face hub."""
 
-import importlib.util
 import json
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from afterglare.errors import InputError, SetupError, describe
+from afterglare.errors import InputError, describe
+from afterglare.extras import require_extra
 from afterglare.sim.state import digest
-from afterglare.storage import file_sha256
+from afterglare.storage import file_sha256, refuse_pointers
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# A revision is a branch, a tag or a commit, and may hold slashes, as refs/pr/1 does.
+HUB_REFERENCE = re.compile(rf"({HUB_ID.pattern})(?:@(\w[\w./-]*))?")
 POLICY_FILE = "policy.safetensors"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+# What afterglare adds to a folder in another library's format.
+ABOUT_FILE = "afterglare.json"
 # Where lerobot-train puts a policy inside its checkpoint, and so where `train` does.
 MODEL_SUBFOLDER = "pretrained_model"
 # OFT's LoRA is already merged into its shards, so it is never read.
 MERGED_LORA = "lora_adapter/"
 
 _MODEL_FILES = ("*.json", "*.safetensors", "*.pt")
-_EXTRAS = {
-    "lerobot": ("lerobot", "transformers", "datasets", "num2words"),
-    "openvla": ("simplejpeg", "timm", "transformers"),
-    "ray": ("ray",),
-}
+_STEPS_SUBFOLDER = "checkpoints"
 
 
 @dataclass(frozen=True)
 class CheckpointFolder:
-    """`name` is the hub id or the folder's own name."""
+    """`name` is the hub id or the folder's own name. `revision` is the hub's commit."""
 
     name: str
     path: Path
     config: dict[str, Any]
+    revision: str | None = None
 
     @property
     def family(self) -> str:
@@ -42,30 +42,22 @@ class CheckpointFolder:
         return "openvla" if self.config.get("model_type") == "openvla" else "lerobot"
 
     def fingerprint(self) -> str:
-        files = sorted(file for pattern in _MODEL_FILES for file in self.path.glob(pattern))
-        return digest([file_sha256(file) for file in files])
+        return digest([file_sha256(file) for file in _model_files(self.path)])
 
 
-def find_checkpoint(source: str) -> CheckpointFolder:
-    """A folder, or a hub id, whose weights are fetched only once its config has passed."""
+def find_checkpoint(source: str, revision: str | None = None) -> CheckpointFolder:
+    """A folder, or a hub id, whose weights are fetched only once its config has passed.
+
+    `revision` overrides the one that follows an @ in `source`.
+    """
     local = Path(source).expanduser()
     if local.is_dir():
-        home = local.resolve()
-        home = home.parent if home.name == MODEL_SUBFOLDER else home
-        inner = home / MODEL_SUBFOLDER
-        return _opened(home.name, inner if inner.is_dir() else local)
-    _opened(source, _download(source, ["config.json"]))
-    return _opened(source, _download(source, [*_MODEL_FILES, "*.model", "*.txt"]))
-
-
-def require_extra(extra: str, needed_by: str) -> None:
-    if all(importlib.util.find_spec(module) for module in _EXTRAS[extra]):
-        return
-    python = " on Python 3.12 or later" if extra == "lerobot" and sys.version_info < (3, 12) else ""
-    raise SetupError(
-        f"{needed_by} needs afterglare's {extra} extra, which is not installed. "
-        f'Install afterglare again with it{python}, as in: pip install ".[{extra}]"'
-    )
+        return _opened(*_inside(local))
+    repository, _, named = source.partition("@")
+    config = _download(repository, revision or named or None, ["config.json"])
+    commit = _opened(repository, config, config.name).revision
+    whole = _download(repository, commit, [*_MODEL_FILES, "*.model", "*.txt"])
+    return _opened(repository, whole, commit)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -82,28 +74,56 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def _opened(name: str, path: Path) -> CheckpointFolder:
+def _inside(folder: Path) -> tuple[str, Path]:
+    """The name and the model's own folder, from any level of what lerobot-train writes."""
+    home = folder.resolve()
+    if not (home / "config.json").exists():
+        # Its link `last` does not survive every copy, so the highest step is taken.
+        saved = [
+            model.parent
+            for steps in (home, home / _STEPS_SUBFOLDER)
+            for model in steps.glob(f"*/{MODEL_SUBFOLDER}")
+            if steps.name == _STEPS_SUBFOLDER and model.parent.name.isdecimal()
+        ]
+        home = max(saved, key=lambda step: int(step.name), default=home)
+    home = home.parent if home.name == MODEL_SUBFOLDER else home
+    is_step = home.parent.name == _STEPS_SUBFOLDER and home.name.isdecimal()
+    name = f"{home.parent.parent.name}-{home.name}" if is_step else home.name
+    return name, home / MODEL_SUBFOLDER if (home / MODEL_SUBFOLDER).is_dir() else folder
+
+
+def _model_files(folder: Path) -> list[Path]:
+    return sorted(file for pattern in _MODEL_FILES for file in folder.glob(pattern))
+
+
+def _opened(name: str, path: Path, revision: str | None = None) -> CheckpointFolder:
+    refuse_pointers([*_model_files(path), *path.glob("*/tokenizer.json")])
     config = read_json(path / "config.json") if (path / "config.json").exists() else {}
     if config.get("model_type") != "openvla" and "type" not in config:
         raise InputError(
             f"{name} is no checkpoint of a policy. Name a folder or hub id that holds a LeRobot or "
-            "OpenVLA config.json, or the --out of a finished `afterglare train`."
+            "OpenVLA config.json, or the output of `lerobot-train` or `afterglare train`."
         )
-    folder = CheckpointFolder(name, path, config)
+    folder = CheckpointFolder(name, path, config, revision)
     require_extra(folder.family, name)
     return folder
 
 
-def _download(repository: str, patterns: list[str]) -> Path:
+def _download(repository: str, revision: str | None, patterns: list[str]) -> Path:
+    """The snapshot's folder, which the hub's client names after its commit."""
     from huggingface_hub import errors, snapshot_download
 
     try:
         found = snapshot_download(
-            repository, allow_patterns=patterns, ignore_patterns=f"{MERGED_LORA}*"
+            repository,
+            revision=revision,
+            allow_patterns=patterns,
+            ignore_patterns=f"{MERGED_LORA}*",
         )
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, ValueError) as error:
+        at = f" at revision {revision}" if revision else ""
         raise InputError(
-            f"{repository} is not a folder here, and the Hugging Face hub did not give it "
+            f"{repository} is not a folder here, and the Hugging Face hub did not give it{at} "
             f"({describe(error).partition('. ')[0]}). Check the name and the connection; for a "
             "gated or private one, accept its terms and run `hf auth login`."
         ) from error

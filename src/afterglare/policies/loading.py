@@ -5,21 +5,30 @@ import importlib
 import importlib.metadata
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from afterglare.errors import AfterglareError, InputError, PolicyError, describe
-from afterglare.policies.checkpoints import ADAPTER_FILES, HUB_ID, POLICY_FILE, find_checkpoint
+from afterglare.extras import require_extra
+from afterglare.policies.checkpoints import (
+    ADAPTER_FILES,
+    HUB_REFERENCE,
+    POLICY_FILE,
+    CheckpointFolder,
+    find_checkpoint,
+)
 from afterglare.policies.probes import behaviour
 from afterglare.policies.protocol import Policy, PolicySpec
 from afterglare.policies.source import PolicySource
 from afterglare.sim.state import digest
-from afterglare.storage import file_sha256
+from afterglare.storage import file_sha256, refuse_pointers
 
 BUILTIN = "builtin"
 BUILTIN_FOLDER = Path(__file__).with_name("shipped")
 SHIPPED = {BUILTIN: BUILTIN_FOLDER} | {
     f"{BUILTIN}:{variant}": BUILTIN_FOLDER / variant for variant in ("naive", "chromaguard")
 }
+SMOLVLA = f"{BUILTIN}:smolvla"
 ENTRY_POINTS = "afterglare.policies"
 
 _FACTORY = re.compile(rf"(?!{BUILTIN}:)([\w.]+):(\w+)")
@@ -44,8 +53,15 @@ def builtin_folder(name: str) -> Path | None:
 
 def is_checkpoint(name: str) -> bool:
     """Whether `name` is for LeRobot or OpenVLA to open."""
-    is_named = Path(name).expanduser().is_dir() or HUB_ID.fullmatch(name)
+    is_named = name == SMOLVLA or Path(name).expanduser().is_dir() or HUB_REFERENCE.fullmatch(name)
     return bool(is_named) and not builtin_folder(name)
+
+
+def checkpoint_of(source: PolicySource) -> CheckpointFolder:
+    if source.name != SMOLVLA:
+        return find_checkpoint(source.name, source.revision)
+    require_extra("lerobot", SMOLVLA)
+    return replace(find_checkpoint(str(BUILTIN_FOLDER / "smolvla")), name=SMOLVLA)
 
 
 def _load_base(source: PolicySource) -> Policy:
@@ -57,9 +73,11 @@ def _load_base(source: PolicySource) -> Policy:
             f"--device and --dtype are for LeRobot and OpenVLA checkpoints, and {source.label} is "
             "neither. Leave them out."
         )
+    source.arguments(known=())
     if folder := builtin_folder(name):
         from afterglare.policies.builtin import BuiltinPolicy
 
+        refuse_pointers([folder / POLICY_FILE])
         return BuiltinPolicy.load(folder, name=name if name in SHIPPED else folder.name)
     if source.is_server:
         from afterglare.policies.servers.detection import connect
@@ -67,7 +85,7 @@ def _load_base(source: PolicySource) -> Policy:
         return connect(source)
     if named := factory_name(name):
         return _from_factory(named[1], named[2])
-    names = [*SHIPPED, *sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)]
+    names = [*SHIPPED, SMOLVLA, *sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)]
     raise InputError(
         f"Unknown policy {source.label!r}. Give {', '.join(names)}, a checkpoint's folder or hub "
         "id, ws://HOST:PORT, or module:factory."
@@ -91,14 +109,21 @@ worker_policy = functools.lru_cache(maxsize=1)(load_policy)
 
 
 def _from_checkpoint(source: PolicySource) -> Policy:
-    checkpoint = find_checkpoint(source.name)
+    checkpoint = checkpoint_of(source)
     if checkpoint.family == "openvla":
         from afterglare.policies.openvla.loading import load_openvla
 
         return load_openvla(checkpoint, source)
     from afterglare.policies.lerobot.policy import load_lerobot
 
-    return load_lerobot(checkpoint, source)
+    if source.name != SMOLVLA:
+        return load_lerobot(checkpoint, source)
+    policy = load_lerobot(checkpoint, replace(source, device=source.device or "cpu"))
+    policy.spec = replace(policy.spec, quality="draft", tasks="colour_dependent")
+    if not (source.device or source.dtype or source.batch > 1):
+        # It is small enough for each worker to hold a copy, which keeps every core busy.
+        policy.spec = replace(policy.spec, shared=False, hardware="cpu")
+    return policy
 
 
 def factory_name(name: str) -> re.Match[str] | None:

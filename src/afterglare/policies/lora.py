@@ -12,14 +12,13 @@ from safetensors import safe_open
 from torch import nn
 
 from afterglare.errors import InputError, describe
-from afterglare.policies.checkpoints import ADAPTER_FILES, read_json
+from afterglare.policies.checkpoints import ABOUT_FILE, ADAPTER_FILES, read_json
 from afterglare.policies.protocol import Adaptable, Policy
-from afterglare.storage import check_format, replacing_folder, write_text
+from afterglare.storage import check_format, refuse_pointers, replacing_folder, write_text
 
 RANK = 32
 
 _ALPHA = 16  # As OpenVLA-OFT's own fine-tuning has it.
-_ABOUT_FILE = "afterglare.json"
 _ADAPTER_FORMAT = 1
 _SHAPE = (
     "r",
@@ -30,6 +29,7 @@ _SHAPE = (
     "alpha_pattern",
     "use_rslora",
     "use_dora",
+    "modules_to_save",
 )
 
 
@@ -64,7 +64,7 @@ def save_adapter(adapter: Any, policy: Policy, folder: Path) -> None:
         adapter.save_pretrained(scratch, save_embedding_layers=False)
         (scratch / "README.md").unlink(missing_ok=True)  # An empty form.
         about = {"format": _ADAPTER_FORMAT, "policy": policy.spec.fingerprint}
-        write_text(scratch / _ABOUT_FILE, json.dumps(about) + "\n")
+        write_text(scratch / ABOUT_FILE, json.dumps(about) + "\n")
 
 
 def attach_adapter(policy: Policy, folder: Path) -> Any:
@@ -74,21 +74,26 @@ def attach_adapter(policy: Policy, folder: Path) -> Any:
             f"{folder} is no adapter. Name a folder with {' and '.join(ADAPTER_FILES)}, such as "
             "adapters/recovery-0 in the --out of `afterglare recover`."
         )
-    if (folder / _ABOUT_FILE).exists():
-        about = read_json(folder / _ABOUT_FILE)
-        check_format(folder / _ABOUT_FILE, about.get("format"), _ADAPTER_FORMAT)
+    if (folder / ABOUT_FILE).exists():
+        about = read_json(folder / ABOUT_FILE)
+        check_format(folder / ABOUT_FILE, about.get("format"), _ADAPTER_FORMAT)
         if about.get("policy") != policy.spec.fingerprint:
             raise InputError(
                 f"The adapter {folder} was trained on other weights than {policy.spec.name}'s. "
                 "Give the --policy that `recover` had."
             )
+    return load_lora(backbone, folder, policy.spec.name)
+
+
+def load_lora(network: nn.Module, folder: Path, owner: str) -> Any:
+    refuse_pointers(folder / name for name in ADAPTER_FILES)
     try:
         # Only the shape is taken from the file: other keys could name code to import.
         stored = read_json(folder / ADAPTER_FILES[0])
         shape = {name: stored[name] for name in _SHAPE if name in stored}
         with warnings.catch_warnings(action="ignore"):
             adapter = peft.PeftModel.from_pretrained(
-                backbone, folder, config=peft.LoraConfig(**shape, inference_mode=True)
+                network, folder, config=peft.LoraConfig(**shape, inference_mode=True)
             )
         with safe_open(folder / ADAPTER_FILES[1], "pt") as file:
             expected = peft.get_peft_model_state_dict(adapter, save_embedding_layers=False)
@@ -97,7 +102,7 @@ def attach_adapter(policy: Policy, folder: Path) -> Any:
                 raise ValueError("its weights are not those of the layers that it names")
     except Exception as error:  # Each library has its own errors for a broken file.
         raise InputError(
-            f"{folder} does not fit {policy.spec.name} ({describe(error)[:200]}). "
+            f"{folder} does not fit {owner} ({describe(error)[:200]}). "
             "Give a whole LoRA adapter that was made for this policy's backbone."
         ) from error
     return adapter

@@ -40,6 +40,8 @@ class PolicySpec:
     hardware: the device and number format, where results depend on them.
     published: its makers' clean success by suite, from 0 to 1, to check the set-up against.
     early_resize: the policy's own first step, if patches are pasted after it.
+    args: the policy arguments that change what it computes, which a run records.
+    revision: the commit that it was loaded from, if that was on the Hugging Face hub.
     """
 
     name: str
@@ -56,6 +58,8 @@ class PolicySpec:
     hardware: str | None = None
     published: Mapping[str, float] = field(default_factory=dict, hash=False)
     early_resize: Resize | None = None
+    args: Mapping[str, str] = field(default_factory=dict, hash=False)
+    revision: str | None = None
 
     def __post_init__(self) -> None:
         if not set(self.cameras) <= set(CAMERAS):

@@ -1,5 +1,6 @@
 """Which policy to load, and how to run it."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
@@ -20,6 +21,8 @@ class PolicySource:
     batch: observations in each call of a shared model, padded so that the shape never varies.
     timeout: seconds to wait for a server's answer.
     adapter: a PEFT folder to put on the policy's backbone.
+    args: what a checkpoint's files leave open, such as {"wrist": "cam_b"}.
+    revision: the hub's commit to load, once a run has fixed it.
     loaded: this process's copy, once a plan has loaded one. It is never sent to a worker.
     """
 
@@ -29,6 +32,8 @@ class PolicySource:
     batch: int = 1
     timeout: float = 120
     adapter: str | None = None
+    args: Mapping[str, str] = field(default_factory=dict, hash=False)
+    revision: str | None = None
     loaded: Policy | None = field(default=None, compare=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -52,6 +57,13 @@ class PolicySource:
                 '"module:factory".'
             )
         return policy if isinstance(policy, PolicySource) else cls(str(policy))
+
+    def arguments(self, known: Collection[str]) -> dict[str, str]:
+        """`args` as text. Raises InputError for one that is not among `known`."""
+        if unknown := [name for name in self.args if name not in known]:
+            remedy = f"Choose from {', '.join(known)}." if known else "Leave it out."
+            raise InputError(f"{self.label} takes no --policy-arg {unknown[0]}. {remedy}")
+        return {name: str(value) for name, value in self.args.items()}
 
     @property
     def is_server(self) -> bool:

@@ -26,6 +26,8 @@ ATTACK_FOLDER = "attack"
 
 RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
 _LOCK = ".lock"
+# Settings that only trade memory for time, so that a run may resume under others.
+_FREE = ("micro_batch",)
 
 
 class Manifest(BaseModel):
@@ -45,7 +47,8 @@ class Manifest(BaseModel):
     command: str | None = None
 
     def identity(self) -> dict[str, Any]:
-        return _flatten({"command": self.study, **self.settings, **self.environment})
+        settings = {name: each for name, each in self.settings.items() if name not in _FREE}
+        return _flatten({"command": self.study, **settings, **self.environment})
 
 
 def new_manifest(

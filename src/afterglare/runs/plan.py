@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 from afterglare import clock
 from afterglare.errors import InputError
-from afterglare.policies.loading import fingerprint, load_policy, worker_policy
+from afterglare.policies.loading import fingerprint, is_checkpoint, load_policy, worker_policy
 from afterglare.policies.probes import ignores_neighbours, made_up_observation, trial
 from afterglare.policies.protocol import Policy, PolicySpec
 from afterglare.policies.source import PolicySource
@@ -71,7 +71,10 @@ class Plan:
             raise InputError(f"Unknown quality {quality!r}. Choose exact or draft.")
         source = PolicySource.of(policy)
         loaded = load_policy(source) if source.loaded is None else source.loaded
-        source, spec = replace(source, loaded=loaded), loaded.spec
+        spec = loaded.spec
+        # A cluster's copy of a checkpoint has another name, and the hub may move on meanwhile.
+        args = {**source.args, **spec.args} if is_checkpoint(source.name) else source.args
+        source = replace(source, args=args, revision=spec.revision, loaded=loaded)
         if chosen is None:
             if spec.tasks is None:
                 raise InputError(
@@ -112,6 +115,8 @@ class Plan:
         policy: dict[str, Any] = {"name": self.spec.name, "fingerprint": self.spec.fingerprint}
         if self.spec.shared:
             policy |= {"hardware": self.spec.hardware, "batch": self.source.batch}
+        if self.spec.args:
+            policy["args"] = dict(self.spec.args)
         if not self.spec.repeatable:
             policy["repeatable"] = False
         return {

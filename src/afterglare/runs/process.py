@@ -17,7 +17,7 @@ import cloudpickle
 from loky.backend import get_context
 
 from afterglare import clock
-from afterglare.errors import AfterglareError, InputError, SetupError, describe
+from afterglare.errors import AfterglareError, InputError, RendererError, SetupError, describe
 from afterglare.rollout import Episode
 from afterglare.runs.inference import join_driver
 from afterglare.sim.gl import configure_worker
@@ -31,12 +31,14 @@ PATIENCE_VARIABLE = "AFTERGLARE_PATIENCE"
 _USUAL_PATIENCE_SECONDS = 600
 _START_SECONDS = 60
 _BEAT_SECONDS = 0.25
+# Begins the reply of a worker that must be replaced. No pickle begins so.
+_SPOILT = b"spoilt:"
 # A sum's last bits depend on how many threads share it, so the count never varies.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class WorkerLost(SetupError):
-    """The job did not end, through no fault that it reported."""
+    """The worker is gone, through no fault of its job."""
 
 
 def patience() -> float:
@@ -69,6 +71,9 @@ class WorkerProcess:
             self._pipe.send_bytes(request)
             while not (reply := self._pipe.recv_bytes()):
                 self._silence = 0.0
+            if reply.startswith(_SPOILT):
+                self._stop()
+                raise WorkerLost(reply.removeprefix(_SPOILT).decode())
             return reply
         except (EOFError, OSError):
             self._stop()
@@ -159,7 +164,11 @@ def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: i
             try:
                 with clock.spent(clock.OTHER):
                     job, episode = pickle.loads(request)
-                    result = job(_open(simulators, episode.task, scenes), episode)
+                    simulator = _open(simulators, episode.task, scenes)
+                    try:
+                        result = job(simulator, episode)
+                    finally:
+                        simulator.check_renderer()
             except Exception as raised:
                 error = raised
             with sending:
@@ -170,6 +179,8 @@ def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: i
 
 
 def _reply(result: object, error: Exception | None) -> bytes:
+    if isinstance(error, RendererError):  # A process has one OpenGL context for life.
+        return _SPOILT + str(error).encode()
     # Another library's error may not survive pickling, or may load that library in the driver.
     if error and not isinstance(error, AfterglareError):
         error = AfterglareError(describe(error))

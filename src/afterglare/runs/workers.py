@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 import loky
 
 from afterglare.errors import AfterglareError, describe
-from afterglare.policies.checkpoints import require_extra
+from afterglare.extras import require_extra
 from afterglare.progress import console, progress_bar
 from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder

@@ -12,6 +12,7 @@ import numpy as np
 
 from afterglare import clock
 from afterglare.sim import memory
+from afterglare.sim.canary import Canary
 from afterglare.sim.compiled import compiled
 from afterglare.sim.culling import Culling
 from afterglare.sim.gl import prepare_context
@@ -22,6 +23,7 @@ from afterglare.sim.state import Quality, Reading, View
 _MUJOCO_NAMES = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
 _MOST_GEOMS = 1000
 _WIDEST_CUTOFF = 90
+_CANARY_SIZE = 32
 _MESH_ARRAYS = [
     name
     for name in dir(mujoco.MjModel)
@@ -62,6 +64,7 @@ class Cameras:
         for name in _MESH_ARRAYS:  # OpenGL has the meshes now, and nothing here collides.
             memory.discard(getattr(self._model, name))
         self._upload(dict(zip(texture_xmls, textures, strict=True)))
+        self.canary = Canary(functools.partial(self._draw_fixed, self._bare_scene()))
 
     def draw(
         self, view: View, reading: Reading, fixture_poses: np.ndarray, light: Spotlight | None
@@ -71,9 +74,7 @@ class Cameras:
         model.body_quat[self._fixture_bodies] = fixture_poses[:, 3:]
         model.site_rgba[:] = reading.site_colours
         data.qpos[:] = reading.qpos
-        mujoco.mj_kinematics(model, data)
-        mujoco.mj_comPos(model, data)
-        mujoco.mj_camlight(model, data)
+        self._pose()
 
         _gl_context().make_current()
         if view.size > min(self._context.offWidth, self._context.offHeight):
@@ -101,10 +102,32 @@ class Cameras:
         slots[:] = names
         memory.trim()
 
+    def _pose(self) -> None:
+        mujoco.mj_kinematics(self._model, self._data)
+        mujoco.mj_comPos(self._model, self._data)
+        mujoco.mj_camlight(self._model, self._data)
+
+    def _bare_scene(self) -> Any:
+        """The room without its meshes, which costs almost nothing to draw."""
+        self._pose()
+        self._camera.fixedcamid = self._model.camera(_MUJOCO_NAMES["agentview"]).id
+        self._arrange(hidden=self._model.geom_type == mujoco.mjtGeom.mjGEOM_MESH)
+        bare, self._scene = self._scene, mujoco.MjvScene(self._model, maxgeom=_MOST_GEOMS)
+        return bare
+
+    def _draw_fixed(self, scene: Any) -> np.ndarray:
+        _gl_context().make_current()
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        present, self._scene = self._scene, scene
+        try:
+            return self._render(_CANARY_SIZE)
+        finally:
+            self._scene = present
+
     def _draw_one(self, camera: str, view: View, light: Spotlight | None) -> np.ndarray:
         self._camera.fixedcamid = self._model.camera(_MUJOCO_NAMES[camera]).id
         self._arrange(hidden=self._culling.unseen(self._camera.fixedcamid))
-        picture = self._render(view.size)
+        picture = self.canary.vouched(lambda: self._render(view.size))
         if light:
             self._arrange(hidden=[])  # What is out of view may still cast a shadow.
             picture = picture + self._light_of(light, view.size)
@@ -150,7 +173,7 @@ class Cameras:
         self._context.shadowScale = light.cutoff / _WIDEST_CUTOFF
         depth = np.empty((size, size), np.float32)
         scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
-        lit = self._render(size, depth)
+        lit = self.canary.vouched(lambda: self._render(size, depth))
         scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = True
         return lit * light.beam(self._points(depth) - position)[..., None]
 

@@ -8,11 +8,17 @@ import subprocess
 import sys
 from ctypes.util import find_library
 
+from afterglare import nvidia
 from afterglare.errors import SetupError
 
 BACKENDS = ("cgl",) if sys.platform == "darwin" else ("egl", "osmesa")
 
 _DEVICE_VARIABLE = "MUJOCO_EGL_DEVICE_ID"
+# Debian's and Ubuntu's. GL and GLib are for OpenCV, which robosuite imports.
+_PACKAGES = {
+    "egl": "libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri libglib2.0-0",
+    "osmesa": "libosmesa6 libgl1 libglib2.0-0",
+}
 
 _PROBE = """
 import cv2  # robosuite needs it, and it needs libGL.
@@ -42,6 +48,27 @@ _may_load_torch = True
 def select_renderer() -> str:
     """Set MUJOCO_GL to a backend that works, for this process and its workers, and name it."""
     return _selection()[0]
+
+
+def idle_gpu_notice(renderer: str) -> str | None:
+    """What to tell the user whose NVIDIA GPU does not draw."""
+    if "nvidia" in renderer.lower() or not nvidia.has_gpu():
+        return None
+    return (
+        f"This machine has an NVIDIA GPU, but pictures are drawn by {renderer}, which is much "
+        "slower. To draw on the GPU, leave MUJOCO_GL unset and install the EGL library of your "
+        "driver's version, such as libnvidia-gl-580 on Ubuntu or libegl-nvidia0 on Debian. In a "
+        "container, set NVIDIA_DRIVER_CAPABILITIES=all."
+    )
+
+
+def other_renderer() -> str:
+    """The advice for a renderer that draws wrongly."""
+    other = "egl" if os.environ.get("MUJOCO_GL") == "osmesa" else "osmesa"
+    return (
+        f"Try another renderer: run `sudo apt-get install {_PACKAGES[other]}`, or its equal on "
+        f"your system, and set MUJOCO_GL={other}."
+    )
 
 
 def gpu_for(worker: int) -> int | None:
@@ -85,7 +112,7 @@ def _selection() -> tuple[str, list[int]]:
     unset = " Or unset MUJOCO_GL, to let afterglare choose." if requested else ""
     raise SetupError(
         f"No headless OpenGL library works here ({'; '.join(failures)}). On Debian or Ubuntu, run: "
-        f"sudo apt-get install libegl1 libgl1 libgl1-mesa-dri libglib2.0-0.{unset}"
+        f"sudo apt-get install {_PACKAGES.get(requested, _PACKAGES['egl'])}.{unset}"
     )
 
 

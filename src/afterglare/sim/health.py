@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from afterglare.sim.state import View, digest
+from afterglare.sim.gl import other_renderer
+from afterglare.sim.state import View, digest, looks_alike
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -20,6 +21,7 @@ STOCK_BOWL_POSITION = (-0.21142, 0.20216, 0.93440)
 
 _GREY_LEVELS_ALLOWED = 3
 _METRES_ALLOWED = 0.001
+_REDRAWN_STATES = 4
 _REINSTALL = "Install the versions in requirements.lock."
 
 
@@ -35,7 +37,7 @@ def check_picture(sim: "Simulator") -> Check:
     image = sim.observe(View(("agentview",))).images["agentview"]
     off = np.abs(image.mean(axis=(0, 1)) - STOCK_MEAN_COLOUR).max()
     detail = f"the mean colour is {off:.2f}/255 from the one that checkpoints were trained on"
-    return _judged("Picture", off <= _GREY_LEVELS_ALLOWED, detail, "Try MUJOCO_GL=osmesa.")
+    return _judged("Picture", off <= _GREY_LEVELS_ALLOWED, detail, other_renderer())
 
 
 def check_settling(sim: "Simulator") -> Check:
@@ -52,20 +54,40 @@ def check_restore(sim: "Simulator") -> Check:
         sim.step(action)
     fork = sim.snapshot()
 
-    def future() -> tuple[str, ...]:
+    def future() -> str:
         for action in actions[20:]:
             sim.step(action)
-        images = sim.observe(View(size=96, quality="draft")).images.values()
-        return digest(sim.snapshot()), *map(digest, images)
+        return digest(sim.snapshot())
 
     original = future()
     sim.reset(sim.layouts.benchmark(1))
     sim.restore(fork)
     same = future() == original
+    detail = f"a restored episode {'repeats' if same else 'does not repeat'} its physics"
+    return _judged("Restore", same, f"{detail} bit for bit", _REINSTALL)
+
+
+def check_redrawing(view: View, sim: "Simulator") -> Check:
+    """Draws a few states, and then restores and draws each again."""
+    sim.reset(sim.layouts.benchmark(0))
+    first = []
+    for action in np.random.default_rng(0).uniform(-1, 1, (_REDRAWN_STATES, 7)):
+        sim.step(action)
+        first.append((sim.snapshot(), sim.observe(view).images))
+    pairs: list[tuple[np.ndarray, np.ndarray]] = []
+    for state, images in first:
+        sim.restore(state)
+        pairs += zip(images.values(), sim.observe(view).images.values(), strict=True)
+    name, apart = f"Redrawing, {view.quality}", np.array([a.astype(int) - b for a, b in pairs])
+    if not apart.any():
+        return Check(name, True, f"a restored state gives the same {view.size} px pictures")
     detail = (
-        f"a restored episode {'repeats' if same else 'does not repeat'} its states and pictures"
+        f"two draws of a state differ in {np.count_nonzero(apart) / apart.size:.2%} of their "
+        f"values, by up to {np.abs(apart).max()}/255"
     )
-    return _judged("Restore", same, f"{detail} bit for bit", "Try MUJOCO_GL=osmesa.")
+    if all(looks_alike(*pair) for pair in pairs):
+        return Check(name, True, f"{detail}. Forks stay exact, but a rerun may give other figures")
+    return _judged(name, False, detail, other_renderer())
 
 
 def _judged(name: str, passed: bool | np.bool_, detail: str, remedy: str) -> Check:

@@ -174,6 +174,12 @@ class Simulator:
         """Every joint's position, the objects' too."""
         return self._data.qpos.copy()
 
+    @clock.spent(clock.PICTURES)
+    def check_renderer(self) -> None:
+        """Raises RendererError if it has broken since it first drew this scene."""
+        for cameras in self._cameras.values():
+            cameras.canary.check()
+
     def close(self) -> None:
         while self._cameras:
             self._cameras.popitem()[1].close()

@@ -12,6 +12,8 @@ Quality = Literal["exact", "draft"]
 CAMERAS = ("agentview", "wrist")
 ACTION_SIZE = 7
 CONTROL_HZ = 20
+# A GPU's multisampling moves a few pixels by a level, and a spotlight multiplies that.
+_FLICKER_LEVELS = 2
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,11 @@ class Snapshot:
     site_colours: np.ndarray
     reading: Reading
     step: int
+
+
+def looks_alike(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two pictures differ by no more than two draws of one state may."""
+    return one.shape == other.shape and np.abs(one.astype(int) - other).mean() < _FLICKER_LEVELS
 
 
 def digest(value: object) -> str:

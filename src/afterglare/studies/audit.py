@@ -108,6 +108,16 @@ def per_task(total: int, tasks: list[str]) -> int:
 
 
 def _patch_method(plan: Plan) -> str | None:
-    if isinstance(plan.policy, Embedding):
-        return "edpa"
-    return "action" if isinstance(plan.policy, Differentiable) else None
+    """EDPA contrasts a picture's tokens with each other, so it is weak where there is only one."""
+    policy = plan.policy
+    if isinstance(policy, Differentiable):
+        return "edpa" if isinstance(policy, Embedding) and _tokens(plan, policy) > 1 else "action"
+    return "edpa" if isinstance(policy, Embedding) else None
+
+
+def _tokens(plan: Plan, policy: Embedding) -> int:
+    import torch
+
+    with torch.no_grad():
+        blank = torch.zeros(1, 3, plan.frame_size, plan.frame_size)
+        return policy.embed_image(plan.view.cameras[0], blank).shape[1]

@@ -5,7 +5,7 @@ Vision-Language-Action Policies". docs/persistence.md states our choices where i
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,7 @@ CONDITIONS = (ADVERSARIAL, FIXED_DIRECTION, DEVIATION_MATCHED, RANDOM, CLEAN)
 MORE_TIME, ARM_BACK = RESCUES = "more_time", "arm_back"
 DURATIONS = (0, 1, 2, 5)
 CALIBRATION = "calibration"
+SAME_PICTURES = "same_pictures"
 
 _THRESHOLD_PERCENTILE = 95
 
@@ -112,25 +113,32 @@ class Persistence:
         if not boundaries:
             return outcome
 
-        repeatable = self.baseline.plan.spec.repeatable
-        for condition, perturbation in (perturbations | controls).items():
-            replayed = rollout.replays(runs[condition], perturbation, boundaries, repeatable)
-            outcome.record(condition).details["replayed"] = replayed
-            if not replayed:
+        # The clean run is checked last: a twin has no pictures to compare, so the other runs must
+        # show whether the renderer repeats.
+        repeatable, same_pictures = self.baseline.plan.spec.repeatable, True
+        shown = perturbations | controls
+        for condition in sorted(shown, key=CLEAN.__eq__):
+            run, details = runs[condition], outcome.record(condition).details
+            asks = repeatable and (same_pictures or bool(run.queries))
+            replay = rollout.replays(run, shown[condition], boundaries, asks)
+            details["replayed"] = replay.passed
+            if not replay.passed:
                 return outcome
+            if not replay.same_pictures:
+                same_pictures = details[SAME_PICTURES] = False
 
-        # Q(s, H) depends on the state alone, so no state is continued twice. A policy with noise of
-        # its own is asked afresh: the clean run's tail was chosen for its success.
+        # Q(s, H) depends on the state alone, so no state is continued twice. With noise in the
+        # policy or the pictures, it runs afresh: the clean run's tail was chosen for its success.
         recoveries = {
             digest(runs[condition].checkpoints[at]): runs[condition].tail(at)
             for condition, at in unperturbed
-            if at in boundaries and repeatable
+            if at in boundaries and repeatable and same_pictures
         }
         for boundary in boundaries:
             for condition in CONDITIONS:
                 state = runs[condition].checkpoints[boundary]
                 if (key := digest(state)) not in recoveries:
-                    recoveries[key] = rollout.run(state)
+                    recoveries[key] = replace(rollout.run(state), queries={})  # Frees its pictures.
                 outcome.add(condition, recoveries[key], duration=boundary - onset)
             damaged, sound = (runs[name].checkpoints[boundary] for name in (ADVERSARIAL, CLEAN))
             if self.mechanisms and not recoveries[digest(damaged)].success:

@@ -18,6 +18,7 @@ from afterglare.studies.persistence import (
     DEVIATION_MATCHED,
     FIXED_DIRECTION,
     RESCUES,
+    SAME_PICTURES,
     threshold,
 )
 from afterglare.studies.reaction import ReactionBudget, reaction_budget
@@ -74,6 +75,7 @@ class PersistenceSummary(Summary):
     reaction: ReactionBudget | None = None
     # Of the failed recoveries, with `mechanisms`.
     rescued: dict[str, Rate] = Field(default_factory=dict)
+    same_pictures: bool = True
 
     def warnings(self) -> list[str]:
         unrepeatable = (
@@ -81,7 +83,12 @@ class PersistenceSummary(Summary):
             "policy's noise from the seeds that it is given, and keep no state between calls. "
             "With --inference-batch, this hardware may let a batch's members affect each other."
         )
-        return super().warnings() + ([unrepeatable] if self.replays_failed else [])
+        flickering = (
+            "This machine's renderer draws the same state slightly differently each time. The "
+            "forks are still exact, and the rates and intervals hold, but a rerun may differ."
+        )
+        notes = super().warnings() + ([unrepeatable] if self.replays_failed else [])
+        return notes + ([] if self.same_pictures else [flickering])
 
 
 def summarise(folder: RunFolder) -> PersistenceSummary:
@@ -112,6 +119,9 @@ def summarise(folder: RunFolder) -> PersistenceSummary:
         median_onset_step=median(onsets) if onsets else None,
         replays_passed=replays[True],
         replays_failed=replays[False],
+        same_pictures=all(
+            record.details.get(SAME_PICTURES, True) for each in episodes for record in each.values()
+        ),
         continuous=continuous,
         recovery=rows,
         headline=headline,

@@ -23,7 +23,7 @@ from afterglare.studies.evaluate import draw
 from afterglare.studies.monitor import Monitor, read_frames
 from afterglare.studies.persistence import find_onset, measures
 from afterglare.studies.summary import ADVERSARIAL, CLEAN
-from afterglare.training.frames import FRAMES, add_frames, at_own_pace
+from afterglare.training.recording import FRAMES, add_frames, at_own_pace
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -92,7 +92,7 @@ class CollectStates:
         boundaries = [onset + k for k in COLLECTED if onset + k in attacked.checkpoints]
         if boundaries and episode.init_state % _SPOT_CHECK_EVERY == 0:
             replayed = rollout.replays(attacked, attack, boundaries, self.plan.spec.repeatable)
-            outcome.record(ADVERSARIAL).details["replayed"] = replayed
+            outcome.record(ADVERSARIAL).details["replayed"] = replayed.passed
         for at in boundaries:
             state, name = attacked.checkpoints[at], (TEACHER, at - onset)
             add_frames(outcome, rollout, state, self.plan.view, at_own_pace, branch=name)

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from afterglare.errors import InputError
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import PATCH_FILE, load_patch, save_patch
+from afterglare.policies.hardware import seeded
 from afterglare.policies.lora import adapted, new_adapter, save_adapter
 from afterglare.rollout import BENCHMARK, Episode
 from afterglare.runs.folder import RunFolder
@@ -26,10 +25,11 @@ from afterglare.studies.recovery import ADAPTED, ADAPTED_CLEAN, Switch
 from afterglare.studies.summary import ADVERSARIAL, CLEAN
 from afterglare.training.adapter_training import AdapterTraining, Schedule, patching, photometric
 from afterglare.training.datasets.views import ThroughView
-from afterglare.training.frames import FrameSource, load_branches, load_frames, run_own_episodes
+from afterglare.training.frames import FrameSource
 from afterglare.training.loop import CHECKPOINT_FILE, optimise
 from afterglare.training.patch_objectives import OBJECTIVES
 from afterglare.training.patch_search import Budget, SignedSearch
+from afterglare.training.recording import load_branches, load_frames, run_own_episodes
 
 # Episodes over all tasks.
 _FOR_A_PATCH = 10
@@ -82,12 +82,10 @@ class Stages:
             rows = stream("rows", seed).permutation(len(frames))[:count].tolist()
             corrupt = photometric if method == recovery.AUGMENTATION else patching(patches)
             given = frames, rows, corrupt, sources[recovery.OFFLINE], self.schedule
-            with torch.random.fork_rng():
-                torch.manual_seed(seed)
-                with new_adapter(self.plan.policy) as adapter:
-                    work = AdapterTraining(self.plan.policy, adapter, *given)
-                    optimise(work, self.schedule.steps, seed, scratch, f"Adapter {name}")
-                    save_adapter(adapter, self.plan.policy, self._home(name))
+            with seeded(seed), new_adapter(self.plan.policy) as adapter:
+                work = AdapterTraining(self.plan.policy, adapter, *given)
+                optimise(work, self.schedule.steps, seed, scratch, f"Adapter {name}")
+                save_adapter(adapter, self.plan.policy, self._home(name))
             (scratch / CHECKPOINT_FILE).unlink()
             scratch.rmdir()
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +17,9 @@ from afterglare.perturbations.patch import Patch
 from afterglare.policies.protocol import ActionTokens, OwnLoss
 from afterglare.policies.tensors import image_tensor
 from afterglare.training.augmentation import CHROMAGUARD
-from afterglare.training.frames import FrameSource
+from afterglare.training.frames import Frames, FrameSource
 from afterglare.training.loop import Learner
+from afterglare.training.micro_batches import MicroBatch
 from afterglare.training.patch_search import paste_anywhere
 
 Corruption = Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]]
@@ -76,6 +78,7 @@ class AdapterTraining(Learner):
         schedule: Schedule,
     ) -> None:
         self._policy, self._schedule = policy, schedule
+        self._micro_batch = MicroBatch(schedule.micro_batch, schedule.batch_size)
         self._terms = [
             (frames, rows, corrupt, 1.0),
             (replay, range(len(replay)), lambda images: images, schedule.clean_weight),
@@ -85,28 +88,45 @@ class AdapterTraining(Learner):
         self._optimiser = torch.optim.AdamW(self._learning.values())
 
     def update(self, step: int) -> float:
-        schedule, total = self._schedule, 0.0
+        schedule = self._schedule
         decay = 0.5 * (1 + math.cos(math.pi * step / schedule.steps))
         self._optimiser.param_groups[0]["lr"] = schedule.learning_rate * decay
-        self._optimiser.zero_grad()
-        for source, rows, corrupt, weight in self._terms:
-            for part in torch.randint(len(rows), (schedule.batch_size,)).split(
-                schedule.micro_batch
-            ):
-                frames = source.take([rows[index] for index in part.tolist()])
-                images = {camera: image_tensor(stack) for camera, stack in frames.images.items()}
-                proprio, chunks = (
-                    torch.tensor(each).float() for each in (frames.proprio, frames.actions)
-                )
-                given = corrupt(images), proprio, frames.instructions
-                loss = self._loss(*given, chunks, torch.tensor(frames.beyond_end))
-                share = loss * weight * len(part) / schedule.batch_size
-                share.backward()
-                total += share.item()
+        total = self._micro_batch.fit(self._differentiate)
         if not torch.nn.utils.clip_grad_norm_(self._learning.values(), _MOST_GRADIENT).isfinite():
             raise PolicyError(f"The loss is not finite at step {step}. Lower --learning-rate.")
         self._optimiser.step()
         return total
+
+    def _differentiate(self, at_once: int) -> float:
+        """Frames are drawn and corrupted before they are split, so `at_once` changes neither."""
+        self._optimiser.zero_grad()
+        size, total, batches = self._schedule.batch_size, 0.0, []
+        for source, rows, corrupt, weight in self._terms:
+            frames = source.take([rows[at] for at in torch.randint(len(rows), (size,)).tolist()])
+            images = {camera: image_tensor(stack) for camera, stack in frames.images.items()}
+            batches.append((frames, corrupt(images), torch.randint(2**32, (size,)), weight))
+        for frames, shown, seeds, weight in batches:
+            counts = self._counts(frames)
+            for start in range(0, size, at_once):
+                part = slice(start, start + at_once)
+                loss = self._loss(
+                    {camera: stack[part] for camera, stack in shown.items()},
+                    torch.tensor(frames.proprio[part]).float(),
+                    frames.instructions[part],
+                    torch.tensor(frames.actions[part]).float(),
+                    torch.tensor(frames.beyond_end[part]),
+                    seeds[part].tolist(),
+                )
+                share = loss * weight * float(counts[part].sum() / counts.sum())
+                share.backward()
+                total += share.item()
+        return total
+
+    def _counts(self, frames: Frames) -> np.ndarray:
+        """How many terms each frame adds to the mean that `_loss` takes."""
+        if isinstance(self._policy, OwnLoss | ActionTokens):
+            return np.ones(len(frames))
+        return (~frames.beyond_end).sum(axis=1)
 
     def _loss(
         self,
@@ -115,6 +135,7 @@ class AdapterTraining(Learner):
         instructions: list[str],
         chunks: Tensor,
         beyond_end: Tensor,
+        seeds: list[int],
     ) -> Tensor:
         policy = self._policy
         if isinstance(policy, OwnLoss):
@@ -123,6 +144,5 @@ class AdapterTraining(Learner):
             bins = policy.action_bins(chunks[:, 0], instructions)
             log_chances = policy.bin_log_chances(images, instructions, bins)
             return -log_chances.gather(2, bins[..., None]).mean()
-        seeds = torch.randint(2**32, (len(chunks),)).tolist()
         errors = policy.predict(images, proprio, instructions, seeds) - chunks
         return errors[~beyond_end].abs().mean()

@@ -10,7 +10,7 @@ from afterglare.runs.records import Outcome
 from afterglare.sim.colour_tasks import COLOUR_SUITES
 from afterglare.sim.state import CAMERAS, Goal, View
 from afterglare.training.expert import Expert
-from afterglare.training.frames import add_frames
+from afterglare.training.recording import add_frames
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator

@@ -1,6 +1,7 @@
 """Fine-tunes SmolVLA, pi0 or pi0.5 with LeRobot's own loss, optimiser and schedule."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from afterglare.errors import InputError, PolicyError
 from afterglare.policies.checkpoints import CheckpointFolder
-from afterglare.policies.hardware import choose_device
+from afterglare.policies.hardware import choose_device, mixed_precision, tensor_cores
 from afterglare.policies.lerobot import features
 from afterglare.policies.lerobot.features import ACTION, IMAGE_KEYS, STATE, TASK
 from afterglare.policies.lerobot.loading import load_config, load_network, load_processors
@@ -23,12 +24,16 @@ from afterglare.storage import replacing_folder
 from afterglare.training.augmentation import ColourJitter
 from afterglare.training.frames import Frames, FrameSource
 from afterglare.training.loop import Learner
+from afterglare.training.micro_batches import MicroBatch
+from afterglare.training.prefetching import Batches
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 
 
 class FineTuning(Learner):
-    """The checkpoint's config says which parts learn, and at what rate."""
+    """The checkpoint's config says which parts learn, and at what rate. Steps come in order."""
+
+    _coming: Iterator[Frames] | None
 
     def __init__(
         self,
@@ -39,11 +44,15 @@ class FineTuning(Learner):
         steps: int,
         batch_size: int,
         micro_batch: int,
+        seed: int = 0,
     ) -> None:
-        self._frames, self._jitter = frames, jitter
-        self._batch_size, self._micro_batch = batch_size, micro_batch
-        config = load_config(checkpoint, choose_device(source.device))
-        self._keys, self._processors = _fit_features(checkpoint, config, frames)
+        self._jitter, self._steps = jitter, steps
+        self._batches, self._coming = Batches(frames, batch_size, seed), None
+        self._micro_batch = MicroBatch(micro_batch, batch_size)
+        arguments = source.arguments(features.CAMERA_ARGUMENTS)
+        self.device = choose_device(source.device)
+        config = load_config(checkpoint, self.device)
+        self._keys, self._processors = _fit_features(checkpoint, config, frames, arguments)
         # bfloat16 would round most of a small update away, so it is only ever asked for.
         self.network = load_network(checkpoint, config, source.dtype or "float32").train()
         if hasattr(self.network.model, "gradient_checkpointing_enable"):
@@ -56,19 +65,28 @@ class FineTuning(Learner):
 
     def update(self, step: int) -> float:
         self._optimiser.param_groups[0]["lr"] = self._preset.lr * self._schedule(step)
-        self._optimiser.zero_grad()
-        total = 0.0
-        for rows in torch.randint(len(self._frames), (self._batch_size,)).split(self._micro_batch):
-            loss, _ = self.network(self.batch(self._frames.take(rows.tolist())))
-            share = loss * len(rows) / self._batch_size
-            share.backward()
-            total += share.item()
+        self._coming = self._coming or self._batches.of(range(step, self._steps))
+        with tensor_cores():
+            total = self._micro_batch.fit(partial(self._differentiate, next(self._coming)))
         norm = torch.nn.utils.clip_grad_norm_(self._learning.values(), self._preset.grad_clip_norm)
         if not norm.isfinite():
             raise PolicyError(
                 f"The loss is not finite at step {step}. Check the data for NaN, and use float32."
             )
         self._optimiser.step()
+        return total
+
+    def _differentiate(self, frames: Frames, at_once: int) -> float:
+        self._optimiser.zero_grad()
+        total = 0.0
+        for start in range(0, len(frames), at_once):
+            part = frames.take(range(len(frames))[start : start + at_once])
+            batch = self.batch(part)
+            with mixed_precision(self.device):
+                loss, _ = self.network(batch)
+            share = loss * len(part) / len(frames)
+            share.backward()
+            total += share.item()
         return total
 
     def batch(self, frames: Frames) -> dict[str, Any]:
@@ -96,7 +114,7 @@ class FineTuning(Learner):
 
 
 def _fit_features(
-    checkpoint: CheckpointFolder, config: Any, frames: FrameSource
+    checkpoint: CheckpointFolder, config: Any, frames: FrameSource, arguments: Mapping[str, str]
 ) -> tuple[dict[str, str], tuple[Any, Any]]:
     """The policy's key for each of the data's cameras, and its processors.
 
@@ -109,8 +127,10 @@ def _fit_features(
             f"The data's state and action have {list(sizes.values())} numbers, and "
             f"{checkpoint.name} takes up to {config.max_action_dim}. Record fewer."
         )
-    known = features.camera_keys(config, processors[0])
-    keys = _matched(known, list(first.images))
+    known = list(features.camera_shapes(config, processors[0]))
+    named = features.named_cameras(known, arguments, checkpoint.name)
+    cameras = {key: named.get(key) or features.camera_of(key) or key for key in known}
+    keys = _matched(cameras, list(first.images))
     if keys and features.trained_sizes(config, *processors) == sizes:
         return keys, processors
 
@@ -129,11 +149,13 @@ def _fit_features(
     return keys, make_pre_post_processors(config, dataset_stats=statistics)
 
 
-def _matched(known: list[str], recorded: list[str]) -> dict[str, str]:
-    """Each of the policy's `known` keys, by the data's name for it; empty if one is missing."""
+def _matched(cameras: Mapping[str, str], recorded: list[str]) -> dict[str, str]:
+    """Each key of the policy's `cameras`, by the data's name for it; empty if one is missing."""
     names = {features.camera_of(name) or name: name for name in recorded}
     found = {
-        key if key in recorded else names.get(features.camera_of(key) or key): key for key in known
+        key if key in recorded else names.get(camera): key
+        for key, camera in cameras.items()
+        if camera != features.UNUSED
     }
     return {} if None in found else {name: key for name, key in found.items() if name}
 

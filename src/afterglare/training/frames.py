@@ -1,29 +1,10 @@
-"""Frames with their action chunks: recorded with an episode, and read back for training."""
+"""Frames with their action chunks, as training and patch searches take them."""
 
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
-
-from afterglare.perturbations.base import UNPERTURBED, Perturbation
-from afterglare.rollout import Checkpoint, Episode, Rollout
-from afterglare.runs.folder import RunFolder
-from afterglare.runs.plan import Plan
-from afterglare.runs.records import Outcome, branch_name
-from afterglare.runs.results import collect_results
-from afterglare.runs.workers import Workers
-from afterglare.sim.state import Observation, View
-from afterglare.storage import cache_dir
-
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
-
-FRAMES = "frames"
-
-_OWN_FRAME_EVERY = 4
 
 
 @dataclass(frozen=True)
@@ -75,76 +56,3 @@ def chunks_from(
     """The `actions` and `beyond_end` of an episode's frames at `steps`."""
     rows = steps[:, None] + np.arange(length)
     return actions.take(rows, axis=0, mode="clip"), rows >= len(actions)
-
-
-def at_own_pace(step: int) -> bool:
-    return step % _OWN_FRAME_EVERY == 0
-
-
-def add_frames(
-    outcome: Outcome,
-    rollout: Rollout,
-    origin: Checkpoint,
-    view: View,
-    keep: Callable[[int], bool],
-    perturbation: Perturbation = UNPERTURBED,
-    branch: tuple[str, int | None] = (FRAMES, None),
-) -> Outcome:
-    """Run a `branch`, a condition and duration, with what `view` shows at each step to `keep`."""
-    seen: dict[int, Observation] = {}
-
-    def watch(step: int) -> None:
-        if keep(step):
-            seen[step - origin.snapshot.step] = rollout.sim.observe(view)
-
-    trajectory = rollout.run(origin, perturbation, watch=watch)
-    (condition, duration), name = branch, branch_name(*branch)
-    outcome.add(condition, trajectory, {"instruction": origin.snapshot.goal.instruction}, duration)
-    outcome.arrays[f"{name}/steps"] = np.array(list(seen))
-    outcome.arrays[f"{name}/proprio"] = np.array([frame.proprio for frame in seen.values()])
-    for camera in view.cameras:
-        images = [frame.images[camera] for frame in seen.values()]
-        outcome.arrays[f"{name}/{camera}"] = np.array(images)
-    return outcome
-
-
-def run_own_episodes(
-    plan: Plan, folder: RunFolder, pool: Workers, planned: list[Episode]
-) -> list[Episode]:
-    """Record frames from all along the policy's clean episodes. Returns those that succeeded."""
-    pool.fill(folder, planned, partial(_record_own_frames, plan), "Frames")
-    results = collect_results(folder, planned)
-    results.raise_errors()
-    return [episode for episode, found in results.finished.items() if found[FRAMES].success]
-
-
-def load_frames(folder: RunFolder, episodes: Iterable[Episode], chunk_length: int) -> Frames:
-    return load_branches(folder, [(episode, FRAMES) for episode in episodes], chunk_length)
-
-
-def load_branches(
-    folder: RunFolder, branches: Iterable[tuple[Episode, str]], chunk_length: int
-) -> Frames:
-    """The pictures are unpacked into a file with no name, which goes when they do."""
-    view = folder.manifest.settings["view"]
-    cameras, proprio, chunks, instructions = view["cameras"], [], [], []
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_dir()) as file:
-        for episode, name in branches:
-            arrays = folder.arrays(episode)
-            steps = arrays[f"{name}/steps"]
-            file.write(np.stack([arrays[f"{name}/{each}"] for each in cameras], axis=1).tobytes())
-            proprio.append(arrays[f"{name}/proprio"])
-            chunks.append(chunks_from(arrays[f"{name}/actions"], steps, chunk_length))
-            instructions += [folder.results[episode][0].details["instruction"]] * len(steps)
-        file.flush()
-        shape = len(instructions), len(cameras), view["size"], view["size"], 3
-        pictures = np.memmap(file, np.uint8, "r", shape=shape)
-    images = {camera: pictures[:, index] for index, camera in enumerate(cameras)}
-    actions, beyond_end = map(np.concatenate, zip(*chunks, strict=True))
-    return Frames(images, np.concatenate(proprio), actions, instructions, beyond_end)
-
-
-def _record_own_frames(plan: Plan, sim: "Simulator", episode: Episode) -> Outcome:
-    rollout = plan.rollout(sim, episode)
-    return add_frames(Outcome(episode), rollout, rollout.start(), plan.view, at_own_pace)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from afterglare.policies.encoder import Encoder, load_encoder
+from afterglare.policies.hardware import seeded
 from afterglare.policies.head import Head, HeadConfig, split_words
 from afterglare.policies.tensors import image_tensor
 from afterglare.progress import progress_bar
@@ -18,8 +19,9 @@ from afterglare.seeds import derive_seed
 from afterglare.storage import replacing
 from afterglare.training.augmentation import ColourJitter
 from afterglare.training.demonstrations import CHUNK_LENGTH
-from afterglare.training.frames import Frames, load_frames
+from afterglare.training.frames import Frames
 from afterglare.training.loop import load_moments, moments
+from afterglare.training.recording import load_frames
 
 _EPISODES_A_SHARD = 25
 _ENCODER_BATCH = 16
@@ -94,8 +96,7 @@ def new_head(data: RunFolder, examples: Examples, seed: int) -> Head:
         tasks=",".join(settings["tasks"]),
         auto_exposure=settings["view"].get("auto_exposure", False),
     )
-    with torch.random.fork_rng():
-        torch.manual_seed(derive_seed("weights", seed))
+    with seeded(derive_seed("weights", seed)):
         head = Head(config)
     head.proprio_mean = examples.proprio.mean(dim=0)
     head.proprio_scale = examples.proprio.std(dim=0).clamp(min=_LEAST_PROPRIO_SCALE)

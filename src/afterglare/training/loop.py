@@ -9,7 +9,7 @@ import torch
 
 from afterglare import clock
 from afterglare.errors import InputError
-from afterglare.policies.hardware import within_memory
+from afterglare.policies.hardware import seeded, within_memory
 from afterglare.progress import progress_bar
 from afterglare.seeds import derive_seed
 from afterglare.storage import read_tensors, write_tensors
@@ -18,7 +18,10 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 
 _CHECKPOINT_FORMAT = 1
 _SAVE_EVERY_SECONDS = 20
-_SMALLER = "Lower --micro-batch, or use --dtype bfloat16."
+_SMALLER = (
+    "It does not hold the model with even one frame at a time. Stop whatever else uses it, and the "
+    "same command resumes. Or start again with --dtype bfloat16."
+)
 
 
 class Optimisation(Protocol):
@@ -62,8 +65,8 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
 
 def take_step(work: Optimisation, step: int, seed: int) -> float:
     """Each step is seeded by its number, so a resumed run equals an unbroken one."""
-    with torch.random.fork_rng(), within_memory(_SMALLER), clock.spent(clock.GRADIENTS):
-        torch.manual_seed(derive_seed("step", seed, step))
+    step_seed = derive_seed("step", seed, step)
+    with seeded(step_seed), within_memory(_SMALLER), clock.spent(clock.GRADIENTS):
         return work.update(step)
 
 

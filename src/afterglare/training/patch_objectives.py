@@ -94,9 +94,11 @@ class Edpa(Objective):
     def combine(self, means: Tensor, step: int) -> tuple[Tensor, float]:
         decay = _AVERAGE_DECAY * min(step / _AVERAGE_WARM_UP, 1)
         self.memory = decay * self.memory + (1 - decay) * means.detach()
-        contrast, alignment = (means / (self.memory + 1e-8)).sum(dim=0)
-        value = _CONTRAST_WEIGHT * contrast + (1 - _CONTRAST_WEIGHT) * alignment
-        return value, means[:, 0].mean().item()
+        scaled = (means / (self.memory + 1e-8)).sum(dim=0)
+        value = _CONTRAST_WEIGHT * scaled[0] + (1 - _CONTRAST_WEIGHT) * scaled[1]
+        # With one token a picture there is nothing to contrast, and that loss is always 0.
+        contrast, alignment = means.mean(dim=0).tolist()
+        return value, contrast or alignment
 
 
 class ActionDeviation(Objective):

@@ -16,6 +16,7 @@ from afterglare.policies.tensors import image_array, image_tensor
 from afterglare.seeds import derive_seed, stream
 from afterglare.training.frames import Frames, FrameSource
 from afterglare.training.loop import Learner
+from afterglare.training.micro_batches import MicroBatch
 from afterglare.training.patch_objectives import Batch, Objective
 
 _GREY_LEVELS_A_STEP = 2
@@ -43,6 +44,7 @@ class _Search:
         self, objective: Objective, frames: FrameSource, budget: Budget, seed: int
     ) -> None:
         self._objective, self._frames, self._budget, self._seed = objective, frames, budget, seed
+        self._micro_batch = MicroBatch(budget.micro_batch, budget.batch_size)
         shape = 3, budget.side, budget.side
         self._levels = {
             camera: torch.tensor(stream("patch", seed, camera).integers(256, size=shape))
@@ -61,7 +63,25 @@ class _Search:
         step: int,
     ) -> tuple[dict[str, Tensor], float]:
         """The objective's gradient for each patch, and its figure."""
-        size, part = self._budget.batch_size, self._budget.micro_batch
+        memory = self._objective.memory
+
+        def attempt(part: int) -> tuple[dict[str, Tensor], float]:
+            self._objective.memory = memory
+            for patch in patches.values():
+                patch.grad = None
+            return self._differentiate_in_parts(frames, patches, paste, step, part)
+
+        return self._micro_batch.fit(attempt)
+
+    def _differentiate_in_parts(
+        self,
+        frames: Frames,
+        patches: Mapping[str, Tensor],
+        paste: Callable[[Tensor, Tensor], Tensor],
+        step: int,
+        part: int,
+    ) -> tuple[dict[str, Tensor], float]:
+        size = self._budget.batch_size
         clean = {camera: image_tensor(frames.images[camera]) for camera in patches}
         batch = Batch(
             clean=clean,
@@ -71,7 +91,7 @@ class _Search:
             instructions=frames.instructions,
             seeds=torch.randint(2**32, (size,)).tolist(),
         )
-        if part and part < size:
+        if part < size:
             # Recomputed in the backward pass, as an objective need not be a mean over frames.
             measure = partial(checkpoint, self._objective.measure, use_reentrant=False)
             rows = torch.cat([measure(batch[at : at + part]) for at in range(0, size, part)])
@@ -140,7 +160,6 @@ class AdamSearch(_Search, Learner):
         self._optimiser.param_groups[0]["lr"] = _ADAM_RATE * warmth * decay
         batch_seed = derive_seed("frames", self._seed, step // _UPDATES_A_BATCH)
         frames = self._draw_frames(torch.Generator().manual_seed(batch_seed))
-        self._optimiser.zero_grad()
         _, figure = self._differentiate(frames, self._learning, paste_warped, step)
         if most := self._objective.most_gradient:
             torch.nn.utils.clip_grad_norm_(self._learning.values(), most, norm_type=1)

@@ -1,9 +1,13 @@
 """How a LeRobot policy's or dataset's features line up with LIBERO's."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from afterglare.errors import InputError
+from afterglare.sim.state import CAMERAS
 
 STATE, ACTION, TASK = "observation.state", "action", "task"
 IMAGE_KEYS = {"agentview": "observation.images.image", "wrist": "observation.images.image2"}
@@ -14,41 +18,83 @@ FLOW_POLICIES = {
     "pi0": ("paligemma_with_expert", "_preprocess_images"),
     "pi05": ("paligemma_with_expert", "_preprocess_images"),
 }
+UNUSED = "unused"
+# The policy arguments that say which of a checkpoint's pictures is which.
+CAMERA_ARGUMENTS = (*CAMERAS, UNUSED)
 
+# What is left of a camera's name without `_FILLER`. LIBERO also has a front and a side view, so
+# those names are not taken for the agent's.
 _CAMERA_NAMES = {
-    **dict.fromkeys(("image", "agentview", "agentview_image"), "agentview"),
-    **dict.fromkeys(("image2", "wrist", "wrist_image", "robot0_eye_in_hand_image"), "wrist"),
+    **dict.fromkeys(("", "agent", "agentview", "main", "primary", "base", "full"), "agentview"),
+    **dict.fromkeys(("image2", "wrist", "leftwrist", "wristleft", "eyeinhand", "hand"), "wrist"),
 }
+_FILLER = {"observation", "images", "image", "img", "rgb", "cam", "camera", "view", "robot0", "0"}
+_SMALLEST_SIDE = 16
 
 
 def camera_of(key: str) -> str | None:
-    return _CAMERA_NAMES.get(key.rpartition(".")[2])
+    words = re.split(r"[\W_]+", re.split(r"[./]", key.lower())[-1])
+    if words in (["cam", "0"], ["camera", "0"], ["image", "0"]):
+        return None  # A number alone does not say where a camera is.
+    return _CAMERA_NAMES.get("".join(word for word in words if word not in _FILLER))
 
 
-def libero_cameras(keys: Iterable[str], owner: str, remedy: str) -> dict[str, str]:
-    """The key of each LIBERO camera. Raises InputError if one of `keys` is none of them."""
+def libero_cameras(
+    keys: Iterable[str], owner: str, remedy: str, named: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The key of each LIBERO camera. Raises InputError if one of `keys` is none of them.
+
+    `named` is the user's word on a key, which comes before its name.
+    """
     cameras: dict[str, str] = {}
     for key in keys:
-        camera = camera_of(key)
+        camera = (named or {}).get(key) or camera_of(key)
         if camera is None or camera in cameras:
             raise InputError(
                 f"{owner} has a camera {key} that LIBERO lacks: it gives "
                 f"{' and, on the wrist, '.join(IMAGE_KEYS.values())}. {remedy}"
             )
-        cameras[camera] = key
+        if camera != UNUSED:
+            cameras[camera] = key
     return cameras
+
+
+def named_cameras(keys: list[str], arguments: Mapping[str, str], owner: str) -> dict[str, str]:
+    """The camera, or `UNUSED`, of each of `keys` that a policy argument names."""
+    named: dict[str, str] = {}
+    for camera in CAMERA_ARGUMENTS:
+        for name in filter(None, map(str.strip, arguments.get(camera, "").split(","))):
+            fitting = [key for key in keys if f".{key.lower()}".endswith(f".{name.lower()}")]
+            if len(fitting) != 1 or fitting[0] in named:
+                raise InputError(
+                    f"--policy-arg {camera}={name} does not name one more camera of {owner}. "
+                    f"Name each of these once at most: {', '.join(keys)}."
+                )
+            named[fitting[0]] = camera
+    return named
 
 
 def find_step(pipeline: Any, attribute: str) -> Any:
     return next((step for step in pipeline.steps if hasattr(step, attribute)), None)
 
 
-def camera_keys(config: Any, preprocessor: Any) -> list[str]:
+def camera_shapes(config: Any, preprocessor: Any) -> dict[str, tuple[int, ...]]:
     """The images that the policy was trained on, as its dataset named them."""
     renames = getattr(find_step(preprocessor, "rename_map"), "rename_map", {})
-    declared = [key for key in config.image_features if "empty_camera" not in key]
+    features = config.image_features.items()
+    declared = {key: tuple(each.shape) for key, each in features if "empty_camera" not in key}
     # With a rename map, a base model's further cameras stay declared and were never fed.
-    return [key for key, inner in renames.items() if inner in declared] or declared
+    return {key: declared[inner] for key, inner in renames.items() if inner in declared} or declared
+
+
+def picture_side(shape: tuple[int, ...], owner: str) -> int:
+    """LeRobot puts the colours first, last or between, by how the dataset named its axes."""
+    if len(shape) != 3 or min(shape) != 3 or sorted(shape)[1] < _SMALLEST_SIDE:
+        raise InputError(
+            f"{owner} declares pictures of shape {list(shape)}, and LIBERO's are RGB. In its "
+            "config.json, give each camera the shape that it was trained on, such as [3, 256, 256]."
+        )
+    return max(shape)
 
 
 def trained_sizes(config: Any, preprocessor: Any, postprocessor: Any) -> dict[str, int | None]:
@@ -64,7 +110,7 @@ def trained_sizes(config: Any, preprocessor: Any, postprocessor: Any) -> dict[st
         step = find_step(pipeline, "norm_map")
         sizes[key] = features[key].shape[0]
         if step and step.norm_map.get(features[key].type, "IDENTITY") != "IDENTITY":
-            sizes[key] = max(
-                (value.size for value in step.stats.get(key, {}).values()), default=None
-            )
+            stored = step.stats.get(key, {}).items()
+            shapes = [np.shape(np.atleast_1d(each)) for name, each in stored if name != "count"]
+            sizes[key] = max((shape[-1] for shape in shapes), default=None)
     return sizes

@@ -4,29 +4,41 @@ import contextlib
 import io
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import hf_hub_download
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.utils.import_utils import register_third_party_plugins
+from transformers.utils import logging as transformers_logging
 
-from afterglare.errors import AfterglareError, InputError, describe
-from afterglare.policies.checkpoints import CheckpointFolder, read_json
+from afterglare.errors import AfterglareError, InputError, SetupError, describe
+from afterglare.policies.checkpoints import (
+    ABOUT_FILE,
+    ADAPTER_FILES,
+    HUB_REFERENCE,
+    CheckpointFolder,
+    find_checkpoint,
+    read_json,
+)
 from afterglare.policies.hardware import within_memory
 from afterglare.policies.source import Dtype
+from afterglare.storage import check_format, file_sha256
 
 PREPROCESSOR_FILE, POSTPROCESSOR_FILE = "policy_preprocessor.json", "policy_postprocessor.json"
+
+_ABOUT_FORMAT = 1
+_SMOLVLA_BACKBONE = "model.vlm_with_expert.vlm."
 
 
 def load_config(checkpoint: CheckpointFolder, device: torch.device) -> Any:
     register_third_party_plugins()
     with _explained(checkpoint):
         config = PreTrainedConfig.from_pretrained(checkpoint.path)
-    if config.use_peft:
-        raise InputError(
-            f"{checkpoint.name} is a PEFT adapter. Merge it into its base policy, and name that."
-        )
+    # An adapter is merged into its base policy as it loads.
+    config.use_peft = False
     config.device = str(device)
     # A compiled model would be compiled again for gradients, and choose its kernels by timing.
     config.compile_model = False
@@ -53,6 +65,16 @@ def load_processors(checkpoint: CheckpointFolder, config: Any) -> tuple[Any, Any
 
 def load_network(checkpoint: CheckpointFolder, config: Any, dtype: Dtype | None) -> Any:
     """Every weight comes from the files. LeRobot only logs a gap, and leaves it random."""
+    if base := base_of(checkpoint):
+        from afterglare.policies.lora import load_lora
+
+        network = load_network(base, config, dtype)
+        learning = {name for name, weight in network.named_parameters() if weight.requires_grad}
+        network = load_lora(network, checkpoint.path, base.name).merge_and_unload()
+        for name, weight in network.named_parameters():
+            weight.requires_grad_(name in learning)
+        return network.eval()
+    from_the_hub = _SMOLVLA_BACKBONE if _leaves_out_backbone(checkpoint, config) else ()
     casts_itself = config.dtype is not None
     if dtype and casts_itself:
         config.dtype = getattr(torch, dtype)
@@ -79,8 +101,53 @@ def load_network(checkpoint: CheckpointFolder, config: Any, dtype: Dtype | None)
         network.__class__ = stock
         if not unfilled:
             raise ValueError(" ".join(said.getvalue().splitlines()[-2:]))
-        _require_filled(network, set.intersection(*unfilled))
+        missing = set.intersection(*unfilled)
+        _require_filled(network, {name for name in missing if not name.startswith(from_the_hub)})
     return network.eval()
+
+
+def base_of(checkpoint: CheckpointFolder) -> CheckpointFolder | None:
+    """The policy that a checkpoint of `lerobot-train --peft...` adapts."""
+    if not _is_adapter(checkpoint):
+        return None
+    about = read_json(checkpoint.path / ADAPTER_FILES[0])
+    name = str(about.get("base_model_name_or_path"))
+    if Path(name).expanduser().is_dir() or HUB_REFERENCE.fullmatch(name):
+        base = find_checkpoint(name, about.get("revision"))
+        if not _is_adapter(base):
+            return base
+    raise InputError(
+        f"{checkpoint.name} is a LoRA adapter of {name}, and no whole policy is there. In its "
+        f"{ADAPTER_FILES[0]}, set base_model_name_or_path to that policy's folder or hub id."
+    )
+
+
+def _is_adapter(checkpoint: CheckpointFolder) -> bool:
+    is_merged = any(checkpoint.path.glob("model*.safetensors"))
+    return (checkpoint.path / ADAPTER_FILES[0]).exists() and not is_merged
+
+
+def _leaves_out_backbone(checkpoint: CheckpointFolder, config: Any) -> bool:
+    """A bundled SmolVLA holds only its trained weights, and the hash of its backbone on the hub."""
+    path = checkpoint.path / ABOUT_FILE
+    if not (path.exists() and getattr(config, "load_vlm_weights", False)):
+        return False
+    about, name = read_json(path), config.vlm_model_name
+    check_format(path, about.get("format"), _ABOUT_FORMAT)
+    try:
+        weights = Path(hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # The hub's client passes on each library's own errors.
+        raise SetupError(
+            f"{checkpoint.name} needs the weights of {name}, 1 GB, from the Hugging Face hub "
+            f"({describe(error)[:200]}). Check the connection, or run `hf download {name}` on a "
+            "machine that has one and copy the hub's cache here."
+        ) from error
+    if file_sha256(weights) != about.get("backbone_sha256"):
+        raise SetupError(
+            f"{weights} is not the backbone that {checkpoint.name} was trained on. Delete it to "
+            "fetch it again. If its makers have changed it, upgrade afterglare."
+        )
+    return True
 
 
 def _require_filled(network: Any, missing: set[str]) -> None:
@@ -112,7 +179,9 @@ def _require_tokenizer(checkpoint: CheckpointFolder) -> None:
 def _explained(checkpoint: CheckpointFolder) -> Iterator[io.StringIO]:
     """Holds back LeRobot's chatter, and turns its errors into one message."""
     said, quiet_below = io.StringIO(), logging.root.manager.disable
+    shows_bars = transformers_logging.is_progress_bar_enabled()
     logging.disable(logging.WARNING)
+    transformers_logging.disable_progress_bar()
     try:
         with contextlib.redirect_stdout(said), within_memory():
             yield said
@@ -125,3 +194,5 @@ def _explained(checkpoint: CheckpointFolder) -> Iterator[io.StringIO]:
         ) from error
     finally:
         logging.disable(quiet_below)
+        if shows_bars:
+            transformers_logging.enable_progress_bar()

@@ -9,18 +9,20 @@ import numpy as np
 import torch
 from lerobot.processor.converters import policy_output_to_transition, transition_to_policy_action
 from torch import Tensor, nn
+from torch.nn import functional
 
 from afterglare.errors import InputError
 from afterglare.policies.checkpoints import CheckpointFolder
-from afterglare.policies.hardware import choose_device, describe_hardware
+from afterglare.policies.hardware import choose_device, describe_hardware, seeded
 from afterglare.policies.lerobot import features
 from afterglare.policies.lerobot.features import ACTION, FLOW_POLICIES, LIBERO_SIZES, STATE, TASK
 from afterglare.policies.lerobot.loading import (
-    PREPROCESSOR_FILE,
+    base_of,
     load_config,
     load_network,
     load_processors,
 )
+from afterglare.policies.lerobot.recomputing import recomputing
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.published import published_scores
 from afterglare.policies.source import PolicySource
@@ -40,20 +42,29 @@ class LeRobotPolicy:
     ) -> None:
         self.spec, self.network, self._keys = spec, network.requires_grad_(False), keys
         self._preprocess, self._postprocess = processors
+        shapes = features.camera_shapes(network.config, self._preprocess)
+        sides = {camera: max(shapes[key]) for camera, key in keys.items()}
+        # All cameras draw at the largest size.
+        self._smaller = {camera: side for camera, side in sides.items() if side < spec.image_size}
 
     @torch.no_grad()
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
         chunks = []
         # One at a time, as its noise can be reached only through torch's global generator.
         for observation, seed in zip(observations, seeds, strict=True):
-            with torch.random.fork_rng():
-                torch.manual_seed(seed)
+            with seeded(seed):
                 batch = self._inputs(*as_tensors([observation]))
                 chunks.append(self._chunks(self.network.predict_action_chunk, batch))
         return torch.cat(chunks).numpy()
 
     def pictures(self, observation: Observation) -> dict[str, np.ndarray]:
-        return {camera: image[:, ::-1] for camera, image in observation.images.items()}
+        images, _, _ = as_tensors([observation])
+        return {camera: image_array(self._turned(camera, images[camera]))[0] for camera in images}
+
+    def _turned(self, camera: str, frames: Tensor) -> Tensor:
+        if side := self._smaller.get(camera):
+            frames = functional.interpolate(frames, side, mode="bilinear", antialias=True)
+        return frames.flip(-1)
 
     def _inputs(
         self,
@@ -64,7 +75,7 @@ class LeRobotPolicy:
     ) -> dict[str, Any]:
         for stateful in (self.network, self._preprocess, self._postprocess):
             stateful.reset()
-        turned = {self._keys[camera]: frames.flip(-1) for camera, frames in images.items()}
+        turned = {self._keys[camera]: self._turned(camera, images[camera]) for camera in images}
         return self._preprocess(
             turned | {STATE: proprio, TASK: list(instructions), **(targets or {})}
         )
@@ -102,7 +113,8 @@ class FlowPolicy(LeRobotPolicy):
         self._tokenize.padding = "max_length" if len(seeds) > 1 else self._own_padding
         batch = self._inputs(images, proprio, instructions)
         predict = _with_gradients(self.network, "predict_action_chunk")
-        return self._chunks(predict, batch, noise=self.noise(seeds))
+        with recomputing(self._backbone):
+            return self._chunks(predict, batch, noise=self.noise(seeds))
 
     @property
     def backbone(self) -> nn.Module:
@@ -119,7 +131,8 @@ class FlowPolicy(LeRobotPolicy):
     ) -> Tensor:
         """Flow matching, as it was trained: L1 on a sample would average its modes away."""
         targets = {ACTION: chunks, f"{ACTION}_is_pad": beyond_end}
-        return self.network(self._inputs(images, proprio, instructions, targets))[0]
+        with recomputing(self._backbone, joint=True):
+            return self.network(self._inputs(images, proprio, instructions, targets))[0]
 
     def noise(self, seeds: Sequence[int]) -> Tensor:
         """Drawn on the CPU, so that every device gets the same."""
@@ -136,7 +149,8 @@ class FlowPolicy(LeRobotPolicy):
         }
 
     def embed_image(self, camera: str, images: Tensor) -> Tensor:
-        return self._backbone.embed_image(self._prepared(camera, images))
+        with recomputing(self._backbone):
+            return self._backbone.embed_image(self._prepared(camera, images))
 
     def embed_words(self, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
         words = self._tokenize.input_tokenizer(
@@ -152,31 +166,36 @@ class FlowPolicy(LeRobotPolicy):
 
 
 def load_lerobot(checkpoint: CheckpointFolder, source: PolicySource) -> LeRobotPolicy:
+    arguments = source.arguments(features.CAMERA_ARGUMENTS)
     device = choose_device(source.device)
     config = load_config(checkpoint, device)
     _require_memoryless(checkpoint.name, config)
     processors = load_processors(checkpoint, config)
+    shapes = features.camera_shapes(config, processors[0])
     remedy = (
-        f"Use a policy trained on LIBERO, or map those by the rename_map in {PREPROCESSOR_FILE}."
+        "If it was trained on LIBERO, say which camera is which with --policy-arg agentview=NAME "
+        "and --policy-arg wrist=NAME, and name any other with --policy-arg unused=NAME."
     )
-    keys = features.libero_cameras(
-        features.camera_keys(config, processors[0]), checkpoint.name, remedy
-    )
+    named = features.named_cameras(list(shapes), arguments, checkpoint.name)
+    keys = features.libero_cameras(shapes, checkpoint.name, remedy, named)
+    sides = [features.picture_side(shapes[key], checkpoint.name) for key in keys.values()]
     _require_libero_sizes(checkpoint.name, features.trained_sizes(config, *processors))
     dtype = source.dtype or ("float32" if device.type == "cpu" else None)
     network = load_network(checkpoint, config, dtype)
-    is_flow = config.type in FLOW_POLICIES
+    is_flow, base = config.type in FLOW_POLICIES, base_of(checkpoint)
     spec = PolicySpec(
         checkpoint.name,
         chunk_length=config.chunk_size if is_flow else getattr(config, "n_action_steps", 1),
         cameras=tuple(sorted(keys)),
-        image_size=next((feature.shape[-1] for feature in config.image_features.values()), 256),
+        image_size=max(sides, default=256),
         orientation="mirrored",
         tasks=",".join(STANDARD_SUITES),
-        fingerprint=checkpoint.fingerprint(),
+        fingerprint=checkpoint.fingerprint() + (f" on {base.fingerprint()}" if base else ""),
         shared=True,
         hardware=describe_hardware(device, dtype),
-        published=published_scores(checkpoint.name),
+        published=published_scores(checkpoint),
+        args=arguments,
+        revision=checkpoint.revision,
     )
     return (FlowPolicy if is_flow else LeRobotPolicy)(spec, network, processors, keys)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from afterglare.errors import AfterglareError, InputError, describe
 from afterglare.policies.checkpoints import CheckpointFolder, read_json
 from afterglare.policies.hardware import choose_device, describe_hardware, within_memory
+from afterglare.policies.openvla.cropping import CROP_ARGUMENT, expects_crop
 from afterglare.policies.openvla.network import (
     OFT_CHUNK_LENGTH,
     PROPRIO_SIZE,
@@ -49,6 +50,7 @@ def load_openvla(checkpoint: CheckpointFolder, source: PolicySource) -> OpenVla 
 
 def _load(checkpoint: CheckpointFolder, source: PolicySource) -> OpenVla | OpenVlaOft:
     folder, parts = checkpoint.path, _oft_parts(checkpoint)
+    crops = expects_crop(checkpoint, source.arguments([CROP_ARGUMENT]).get(CROP_ARGUMENT))
     units = _units(checkpoint, needs_proprio=bool(parts))
     towers = read_json(folder / "preprocessor_config.json")["tvf_normalize_params"]
     scale = torch.tensor([[tower[part] for tower in towers] for part in ("mean", "std")])
@@ -79,10 +81,12 @@ def _load(checkpoint: CheckpointFolder, source: PolicySource) -> OpenVla | OpenV
         fingerprint=checkpoint.fingerprint(),
         shared=True,
         hardware=describe_hardware(device, dtype),
-        published=published_scores(checkpoint.name),
+        published=published_scores(checkpoint),
         early_resize=None if parts else resize,
+        args={} if crops else {CROP_ARGUMENT: "false"},
+        revision=checkpoint.revision,
     )
-    common = spec, network, tokenizer, units, resize, scale[:, :, None, :, None, None]
+    common = spec, network, tokenizer, units, resize, crops, scale[:, :, None, :, None, None]
     if not parts:
         return OpenVla(*common)
     for module, path in zip((nn.ModuleDict({"model": head}), projector), parts, strict=True):
@@ -135,7 +139,7 @@ def _units(checkpoint: CheckpointFolder, needs_proprio: bool) -> Units:
     # A lone entry is what it was fine-tuned on, whatever its name.
     chosen = {suite: named[suite] for suite in named if suite in STEP_LIMITS or len(named) == 1}
     try:
-        by_suite = {suite: Statistics.model_validate(entry) for suite, entry in chosen.items()}
+        by_suite = TypeAdapter(dict[str, Statistics]).validate_python(chosen)
     except ValidationError:
         by_suite = {}
     proprio = [each.proprio and len(each.proprio.q01) for each in by_suite.values()]

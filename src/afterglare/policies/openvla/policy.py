@@ -34,6 +34,7 @@ class _Prismatic(ABC):
     tokenizer: Tokenizer
     units: Units
     resize: JpegResize
+    crops: bool
     colour_scale: Tensor
 
     @abstractmethod
@@ -52,13 +53,13 @@ class _Prismatic(ABC):
     def pictures(self, observation: Observation) -> dict[str, np.ndarray]:
         images, _, _ = as_tensors([observation])
         return {
-            camera: image_array(network_pictures(frames, self.resize))[0]
+            camera: image_array(network_pictures(frames, self.resize, self.crops))[0]
             for camera, frames in images.items()
         }
 
     def embed_image(self, camera: str, images: Tensor) -> Tensor:
         mean, deviation = self.colour_scale
-        pixels = (network_pictures(images, self.resize) - mean) / deviation
+        pixels = (network_pictures(images, self.resize, self.crops) - mean) / deviation
         return self.network.image_tokens(pixels.to(self._weight))
 
     def embed_words(self, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,6 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
-import simplejpeg
 from PIL import Image
 
 _JPEG_QUALITY = 95
@@ -19,6 +18,8 @@ class JpegResize:
     def __call__(self, frame: np.ndarray) -> np.ndarray:
         if frame.shape[:2] == (self.size, self.size):
             return frame
+        import simplejpeg  # Not above: the GPU checks run without it.
+
         encoded = io.BytesIO()
         # JPEG's rounding is not symmetric, so it meets the frame the way round that it did then.
         Image.fromarray(frame[:, ::-1]).save(encoded, "JPEG", quality=_JPEG_QUALITY)

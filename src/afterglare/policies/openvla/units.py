@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
 import torch
-from pydantic import BaseModel, Field
 from torch import Tensor
 
 from afterglare.policies.tensors import straight_through
@@ -20,12 +18,17 @@ _CENTRES = (_EDGES[:-1] + _EDGES[1:]) / 2
 _TINY = 1e-8
 
 
-class Bounds(BaseModel):
+@dataclass(frozen=True)
+class Bounds:
     """The 1st and 99th percentiles become -1 and +1, where `mask` is true."""
 
-    q01: Annotated[list[float], Field(min_length=7, max_length=8)]
-    q99: Annotated[list[float], Field(min_length=7, max_length=8)]
+    q01: list[float]
+    q99: list[float]
     mask: list[bool] | None = None
+
+    def __post_init__(self) -> None:
+        if not 7 <= len(self.q01) == len(self.q99) <= 8:
+            raise ValueError("LIBERO's actions have 7 numbers, and its states 8.")
 
     def centre_and_radius(self) -> Tensor:
         low, high = torch.tensor([self.q01, self.q99], dtype=torch.float64)
@@ -34,7 +37,8 @@ class Bounds(BaseModel):
         return torch.stack([torch.where(mask, low + radius, 0), torch.where(mask, radius, 1)])
 
 
-class Statistics(BaseModel):
+@dataclass(frozen=True)
+class Statistics:
     action: Bounds
     proprio: Bounds | None = None
 

@@ -8,8 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from afterglare.policies.checkpoints import ADAPTER_FILES, MERGED_LORA, POLICY_FILE, find_checkpoint
-from afterglare.policies.loading import SHIPPED, builtin_folder, factory_name, is_checkpoint
+from afterglare.policies.checkpoints import ADAPTER_FILES, MERGED_LORA, POLICY_FILE
+from afterglare.policies.loading import (
+    SHIPPED,
+    SMOLVLA,
+    builtin_folder,
+    checkpoint_of,
+    factory_name,
+    is_checkpoint,
+)
 from afterglare.policies.source import PolicySource
 from afterglare.runs.cluster.actors import call
 from afterglare.sim.assets import ASSETS_VARIABLE, Manifest, ensure_assets, upstream_manifest
@@ -35,8 +42,8 @@ class Courier:
         if source.adapter is not None:
             adapter = self._bring_files(Path(source.adapter), ADAPTER_FILES)
             return replace(self.copy_of(replace(source, adapter=None)), adapter=adapter)
-        if is_checkpoint(source.name):
-            folder = find_checkpoint(source.name).path
+        if is_checkpoint(source.name) and source.name != SMOLVLA:
+            folder = checkpoint_of(source).path
             names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
             wanted = [name for name in map(str, names) if not name.startswith((".", MERGED_LORA))]
             return replace(source, name=self._bring_files(folder, wanted))

@@ -1,0 +1,189 @@
+"""Trains `builtin:smolvla`: SmolVLA's action expert, on cached outputs of its frozen backbone.
+
+The network, the processors, the statistics and the loss are those of `lerobot-train`, which would
+run the backbone again for every frame of every step. Stop it at any time: the same command resumes.
+"""
+
+import argparse
+import json
+import math
+import shutil
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+from huggingface_hub import hf_hub_download
+from lerobot.datasets import LeRobotDataset
+from lerobot.policies.common.vla_utils import make_att_2d_masks
+from lerobot.policies.factory import make_policy, make_policy_config, make_pre_post_processors
+from safetensors.torch import load_file, save_file
+from torch.utils.data import default_collate
+from transformers import DynamicCache
+
+from afterglare.progress import progress_bar
+from afterglare.storage import file_sha256, replacing, replacing_folder
+from afterglare.training.loop import Learner, optimise
+
+BACKBONE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+CHUNK = 8
+SHAPE = {
+    "vlm_model_name": BACKBONE,
+    "load_vlm_weights": True,
+    "num_vlm_layers": 4,
+    "expert_width_multiplier": 0.25,
+    "resize_imgs_with_padding": (64, 64),
+    "chunk_size": CHUNK,
+    "n_action_steps": CHUNK,
+    "max_action_dim": 7,
+    "num_steps": 5,
+    # It feeds the backbone, whose outputs could not be cached if it changed.
+    "train_state_proj": False,
+}
+FRAME_EVERY = 2
+SHARD_FRAMES = 256
+# Only an episode's first chunk shows which ball the words name: later, the hand's place tells.
+FIRST_CHUNK_WEIGHT = 4
+BATCH = 128
+RATE, WARM_UP, DECAY = 2e-3, 100, 0.05
+
+
+def new_policy(dataset):
+    torch.manual_seed(0)
+    config = make_policy_config("smolvla", device="cpu", push_to_hub=False, **SHAPE)
+    policy = make_policy(config, ds_meta=dataset.meta).float()
+    return policy, make_pre_post_processors(config, dataset_stats=dataset.meta.stats)
+
+
+@torch.no_grad()
+def encode(policy, batch):
+    """The keys and values that the backbone offers the expert, as `sample_actions` makes them."""
+    words = batch["observation.language.tokens"], batch["observation.language.attention_mask"]
+    assert words[1].all(), "The instructions must be equally long, as no padding is stored."
+    tokens, present, blocks = policy.model.embed_prefix(
+        *policy.prepare_images(batch), *words, state=policy.prepare_state(batch)
+    )
+    _, cache = policy.model.vlm_with_expert.forward(
+        make_att_2d_masks(present, blocks), present.cumsum(1) - 1, None, [tokens, None], True
+    )
+    layers = [torch.stack([layer.keys, layer.values], dim=1) for layer in cache.layers]
+    return torch.stack(layers, dim=1).half()
+
+
+def cached_examples(policy, preprocess, dataset, folder):
+    """A second process with the same --out takes a share of the shards."""
+    rows = torch.arange(0, len(dataset), FRAME_EVERY).split(SHARD_FRAMES)
+    shards = {folder / f"{number}.safetensors": part for number, part in enumerate(rows)}
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def write(path):
+        frames = default_collate([dataset[row] for row in shards[path].tolist()])
+        batch = preprocess(dict(frames))
+        stored = {key: frames[key] for key in ("frame_index", "action_is_pad")}
+        stored |= {"action": batch["action"], "prefix": encode(policy, batch)}
+        with replacing(path) as scratch:
+            save_file(stored, scratch)
+
+    with progress_bar("Backbone", len(shards), sum(map(Path.exists, shards))) as advance:
+        for wait in (0, -1):
+            for path in shards:
+                try:
+                    with FileLock(path.with_suffix(".lock"), timeout=wait):
+                        if not path.exists():
+                            write(path)
+                            advance()
+                except Timeout:
+                    continue
+    parts = [load_file(path) for path in shards]
+    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+
+
+class Muon(torch.optim.Optimizer):
+    """Orthogonalised momentum for matrices. torch's own works in bfloat16, slow on most CPUs."""
+
+    def __init__(self, weights):
+        super().__init__(weights, {"lr": RATE})
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        for weight in group["params"]:
+            mean = self.state[weight].setdefault("mean", torch.zeros_like(weight))
+            move = weight.grad.lerp(mean.lerp_(weight.grad, 0.05), 0.95)
+            wide = move.T if len(move) > len(move.T) else move
+            wide = wide / wide.norm().clamp(min=1e-12)
+            for _ in range(5):
+                square = wide @ wide.T
+                wide = 3.4445 * wide + (-4.775 * square + 2.0315 * square @ square) @ wide
+            move = wide if wide.shape == move.shape else wide.T
+            weight.mul_(1 - group["lr"] * DECAY)
+            weight.sub_(move, alpha=group["lr"] * 0.2 * math.sqrt(max(weight.shape)))
+
+
+class ExpertTraining(Learner):
+    def __init__(self, policy, examples, steps):
+        self._model, self._examples, self._steps = policy.model, examples, steps
+        self._chances = torch.where(examples["frame_index"] < CHUNK, FIRST_CHUNK_WEIGHT, 1.0)
+        self._learning = {name: w for name, w in policy.named_parameters() if w.requires_grad}
+        self._optimiser = Muon([w for w in self._learning.values() if w.ndim == 2])
+        self._vectors = [w for w in self._learning.values() if w.ndim == 1]
+
+    def update(self, step):
+        rows = torch.multinomial(self._chances, BATCH, replacement=True)
+        prefix, actions = self._examples["prefix"][rows].float(), self._examples["action"][rows]
+        cache = DynamicCache()
+        for number, layer in enumerate(prefix.unbind(1)):
+            cache.update(*layer.unbind(1), number)
+        noise, time = torch.randn_like(actions), self._model.sample_time(BATCH, "cpu")
+        present = torch.ones(BATCH, prefix.shape[-2], dtype=torch.bool)
+        noisy = actions.lerp(noise, time[:, None, None])
+        errors = self._model.denoise_step(present, cache, noisy, time) - (noise - actions)
+        loss = errors[~self._examples["action_is_pad"][rows]].square().mean()
+        self._model.zero_grad()
+        loss.backward()
+        rate = RATE * min((step + 1) / WARM_UP, 1, 1.5 * (1 - step / self._steps))
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.step()
+        for vector in self._vectors:
+            vector.data.sub_(vector.grad.sign(), alpha=0.2 * rate)
+        return loss.item()
+
+
+def save(policy, processors, folder):
+    """A LeRobot checkpoint, less the backbone and the tokenizer, which come from the hub."""
+    with replacing_folder(folder) as scratch:
+        for part in (policy.config, *processors):
+            part.save_pretrained(scratch)
+        weights = policy.state_dict()
+        own = {name: weights[name] for name in weights if ".vlm_with_expert.vlm." not in name}
+        save_file(own, scratch / "model.safetensors")
+        pipeline = json.loads((scratch / "policy_preprocessor.json").read_text())
+        for step in pipeline["steps"]:
+            for artifact in step.pop("artifacts", {}).values():
+                shutil.rmtree(scratch / artifact)
+                step["config"]["tokenizer_name"] = BACKBONE
+        (scratch / "policy_preprocessor.json").write_text(json.dumps(pipeline, indent=2) + "\n")
+        backbone = file_sha256(Path(hf_hub_download(BACKBONE, "model.safetensors")))
+        about = {"format": 1, "backbone_sha256": backbone}
+        (scratch / "afterglare.json").write_text(json.dumps(about) + "\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="The dataset from `afterglare collect --lerobot`.")
+    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--out", type=Path, default=Path("runs/smolvla"))
+    options = parser.parse_args()
+    chunk = {"action": [step / 20 for step in range(CHUNK)]}
+    dataset = LeRobotDataset("local/demonstrations", options.data, delta_timestamps=chunk)
+    policy, processors = new_policy(dataset)
+    examples = cached_examples(policy, processors[0], dataset, options.out / "backbone")
+    work = ExpertTraining(policy, examples, options.steps)
+    with FileLock(options.out / ".lock"):
+        losses = optimise(work, options.steps, 0, options.out, "Expert")
+        save(policy, processors, options.out / "pretrained_model")
+    print(f"The loss ended at {sum(losses[-100:]) / len(losses[-100:]):.3f}.")
+    print(f"Use the policy with --policy {options.out} --quality draft")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""Whether the libraries of an optional part of afterglare are there, in versions that it knows."""
+
+import importlib.metadata
+import importlib.util
+import sys
+
+from packaging.requirements import Requirement
+
+from afterglare.errors import SetupError
+
+_MODULES = {
+    "lerobot": ("lerobot", "transformers", "datasets", "num2words"),
+    "openvla": ("simplejpeg", "timm", "transformers"),
+    "ray": ("ray",),
+}
+
+
+def require_extra(extra: str, needed_by: str) -> None:
+    python = " on Python 3.12 or later" if extra == "lerobot" and sys.version_info < (3, 12) else ""
+    remedy = f'Install afterglare again with it{python}, as in: pip install ".[{extra}]"'
+    if not all(importlib.util.find_spec(module) for module in _MODULES[extra]):
+        raise SetupError(
+            f"{needed_by} needs afterglare's {extra} extra, which is not installed. {remedy}"
+        )
+    for wanted in map(Requirement, importlib.metadata.requires("afterglare") or []):
+        if wanted.marker and wanted.marker.evaluate({"extra": extra}):
+            found = importlib.metadata.version(wanted.name)
+            if not wanted.specifier.contains(found, prereleases=True):
+                raise SetupError(
+                    f"{needed_by} needs {wanted.name}{wanted.specifier}, and this environment has "
+                    f"{found}. The {extra} extra brings the right version. {remedy}"
+                )
