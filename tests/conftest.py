@@ -26,8 +26,12 @@ TESTS = Path(__file__).parent
 BASE_MODEL = {"cameras": ("camera1", "camera2", "camera3"), "sizes": (6, 6), "statistics": False}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that both processes end together."""
+    for item in items:
+        if not {"slow", "sweep"} & {mark.name for mark in item.iter_markers()}:
+            item.add_marker("fast")
     longest = {
         "test_report",
         "test_cli",
@@ -84,9 +88,13 @@ def command(monkeypatch, capfd, tmp_path):
 
 @pytest.fixture(scope="session")
 def samples():
-    folder = TESTS.parent.parent / "shared" / "samples"
+    folder = Path(
+        os.environ.get("AFTERGLARE_SAMPLES") or TESTS.parent.parent / "shared" / "samples"
+    )
     if not folder.is_dir():
-        pytest.skip("other projects' sample files are not beside this checkout")
+        # CI must not pass with these tests left out.
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"other projects' sample files are not in {folder}: see CONTRIBUTING.md")
     return folder
 
 

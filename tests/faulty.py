@@ -57,6 +57,31 @@ class Drifts:
         return np.array([np.random.default_rng(seed).normal(0, 0.2, (8, 7)) for seed in seeds])
 
 
+class GoesDark(Drifts):
+    """Its worker's renderer draws black after `frames`, and never recovers."""
+
+    spec = replace(Drifts.spec, cameras=("agentview",), image_size=32, quality="draft")
+    calls, frames = 0, 3
+
+    def act(self, observations, seeds):
+        self.calls += 1
+        if self.calls == self.frames and self.breaks():
+            import mujoco
+
+            mujoco.mjr_readPixels = lambda picture, *_: picture.fill(0)
+        return super().act(observations, seeds)
+
+    def breaks(self):
+        return True
+
+
+class GoesDarkOnce(GoesDark):
+    def breaks(self):
+        is_first = not Path("broke").exists()
+        Path("broke").touch()
+        return is_first
+
+
 class SharedDrifts(Drifts):
     spec = replace(Drifts.spec, shared=True)
 

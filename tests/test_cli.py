@@ -53,7 +53,7 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("eval --tasks libero_objects", "Unknown task suite 'libero_objects'. Choose from"),
+        ("eval --tasks libero_objects", "Did you mean libero_object?"),
         ("eval --episodes 51", "50 initial states"),
         ("eval --patch broken.pt", "broken.pt is damaged"),
         ("persist --patch large.npy", "100 x 100 px, larger than the policy's 96 x 96"),
@@ -79,6 +79,8 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
         ("audit --patch large.npy", "larger than the policy's"),
         ("audit --episodes 1000000000", "50 initial states"),
         ("collect --episodes 1000000000", "must be from 1 to 10000"),
+        ("eval --policy-arg wrist", "--policy-arg takes NAME=VALUE"),
+        ("eval --policy-arg wrist=hand", "builtin takes no --policy-arg wrist"),
         ("eval --twins nowhere", "nowhere has no run.json"),
         ("replay nowhere", "nowhere has no run.json"),
     ],
@@ -120,7 +122,7 @@ def test_doctor_passes_and_writes_only_into_the_cache(cli, tmp_path):
     folders = ("--assets", ensure_assets(), "--encoder", encoder_file().parent)
     ran = cli(*folders, "doctor", HOME=str(home), AFTERGLARE_CACHE=str(tmp_path / "cache"))
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert ran.stdout.count("ok  ") == 7
+    assert ran.stdout.count("ok  ") == 10
     assert installed() == before
     assert not any(name.endswith(".nbi") for _, name in before)
     assert any((tmp_path / "cache").rglob("transform_utils*.nbi"))

@@ -11,7 +11,7 @@ from afterglare.perturbations.action_noise import magnitude
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import load_patch
-from afterglare.rollout import Episode, Rollout
+from afterglare.rollout import Episode, Replay, Rollout
 from afterglare.runs.folder import new_manifest, open_run
 from afterglare.runs.plan import Plan
 from afterglare.runs.records import error_record
@@ -162,7 +162,7 @@ def test_queued_actions_are_part_of_a_checkpoint():
 
 
 def test_outside_the_replay_check_no_state_is_simulated_twice(monkeypatch):
-    monkeypatch.setattr(Rollout, "replays", lambda *_: True)
+    monkeypatch.setattr(Rollout, "replays", lambda *_: Replay(passed=True))
     sim, baseline = Bridge(), Evaluation(Plan.resolve("toy:Driver"), WHITE)
     records = Persistence(baseline, tau=0.01)(sim, Episode("bridge", 0, 0)).records
     assert len(records) == 5 + 5 * 4

@@ -15,9 +15,9 @@ from afterglare.cli.results import commands
 from afterglare.errors import InputError
 from afterglare.report.colour_tables import trials_table
 from afterglare.runs.folder import RunFolder
-from afterglare.studies import trial_files
-from afterglare.studies.trial_causes import is_wrong_colour
-from afterglare.studies.trial_sheets import read_trials
+from afterglare.studies.sheets import files
+from afterglare.studies.sheets.causes import is_wrong_colour
+from afterglare.studies.sheets.reading import read_trials
 from afterglare.studies.trials import summarise
 
 HEADER = ["model", "task", "condition", "outcome", "cause"]
@@ -174,7 +174,7 @@ def test_a_sheet_that_is_unclear_names_the_cause(read, content, message):
 
 @pytest.mark.parametrize("limit", ["_MOST_ROWS", "_LARGEST_FILE", "_LARGEST_UNPACKED"])
 def test_a_sheet_past_a_limit_is_refused(read, monkeypatch, limit):
-    monkeypatch.setattr(trial_files, limit, 100)
+    monkeypatch.setattr(files, limit, 100)
     with pytest.raises(InputError, match="over the limit"):
         read(FORMS["xlsx"]())
 

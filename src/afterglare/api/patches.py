@@ -59,8 +59,8 @@ def optimise_patch(
     require_between("--batch-size", batch_size, 1, 1024)
     require_between("--micro-batch", 1 if micro_batch is None else micro_batch, 1, 1024)
     require_between("--target, a normalised action,", target, -1, 1)
-    recorded = None if data is None else open_data(data, chunk_length=1)
     source = pinned(policy, out)
+    recorded = None if data is None else open_data(data, 1, source.args)
     plan = Plan.resolve(
         source, tasks, seed, quality, replan_steps=replan_steps, auto_exposure=auto_exposure
     )
@@ -71,7 +71,7 @@ def optimise_patch(
         settings["episodes"] = episodes
     else:
         settings["data"] = data_fingerprint(recorded)
-        frames = ThroughView(recorded, plan.view, resize)
+        frames = ThroughView(recorded, plan.view, resize, source.args)
     if method in OBJECTIVES:
         objective = OBJECTIVES[method](plan.policy)
     else:

@@ -80,8 +80,8 @@ def recover(
     side = patch_side(plan.frame_size, area)
     plan.episodes(episodes)  # Refuses a bad count now, and not after the training.
     plan.episodes(training_episodes, recovery.TRAINING)
-    recorded = None if data is None else open_data(data, plan.spec.chunk_length)
-    replay = recorded and ThroughView(recorded, plan.view, plan.spec.early_resize)
+    recorded = None if data is None else open_data(data, plan.spec.chunk_length, source.args)
+    replay = recorded and ThroughView(recorded, plan.view, plan.spec.early_resize, source.args)
     is_large = plan.spec.shared or is_checkpoint(plan.source.name)
     usual_rate = _PAPERS_LEARNING_RATE if is_large else _SMALL_LEARNING_RATE
     rate = learning_rate or usual_rate

@@ -11,8 +11,8 @@ from afterglare.storage import read_versioned
 from afterglare.studies import audit_summary, comparison, summaries
 from afterglare.studies import trials as robot_trials
 from afterglare.studies.comparison import ComparisonSummary
+from afterglare.studies.sheets.reading import read_trials
 from afterglare.studies.summary import SUMMARY_FORMAT, Conclusion
-from afterglare.studies.trial_sheets import read_trials
 from afterglare.studies.trials import TrialsSummary
 
 # These have no episodes, so their summary is their record.

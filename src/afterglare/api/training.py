@@ -106,7 +106,7 @@ def train(
         del plan
         gc.collect()
     else:
-        frames = open_data(data, chunk_length)
+        frames = open_data(data, chunk_length, source.args)
         settings |= {
             "policy": checkpoint.fingerprint(),
             "data": data_fingerprint(frames),

@@ -15,7 +15,7 @@ from afterglare.perturbations.patch import Patch
 from afterglare.policies.loading import BUILTIN, BUILTIN_FOLDER
 from afterglare.policies.protocol import LARGEST_IMAGE, Orientation, PolicySpec
 from afterglare.sim.state import CAMERAS
-from afterglare.storage import read_tensors, replacing, write_tensors
+from afterglare.storage import read_tensors, refuse_pointers, replacing, write_tensors
 
 PATCH_FILE = "patch.safetensors"
 
@@ -127,6 +127,7 @@ def _read_bare(path: Path) -> np.ndarray:
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     suffix = path.suffix.lower()
+    refuse_pointers([path])
     if not path.is_file():
         raise InputError(f"The patch file {path} does not exist. {_REMEDY}")
     if suffix not in _SUFFIXES:

@@ -6,9 +6,9 @@ from afterglare.report.tables import LABELS, Cell, Table, difference_cell, rate_
 from afterglare.stats import SIGNIFICANCE, Rate
 from afterglare.studies.colour import ColourSummary
 from afterglare.studies.comparison import ComparisonSummary
+from afterglare.studies.sheets.labels import UNNAMED
 from afterglare.studies.spotlight_summary import SpotlightSummary
 from afterglare.studies.summary import percent
-from afterglare.studies.trial_labels import UNNAMED
 from afterglare.studies.trials import TrialCell, TrialsSummary
 
 LIGHT_LABELS = LABELS | {"clean": "Benign", "random": "Random light", "adversarial": "Optimised"}

@@ -7,10 +7,10 @@ from pydantic import BaseModel
 from afterglare.errors import InputError
 from afterglare.stats import Rate, holm, rate, unpaired_p_value
 from afterglare.studies.comparison import count_differences
+from afterglare.studies.sheets.causes import is_wrong_colour
+from afterglare.studies.sheets.reading import RobotTrial, TrialSheet
+from afterglare.studies.sheets.words import words
 from afterglare.studies.summary import Conclusion
-from afterglare.studies.trial_causes import is_wrong_colour
-from afterglare.studies.trial_sheets import RobotTrial, TrialSheet
-from afterglare.studies.trial_words import words
 
 _MOST_CELLS = 2000
 

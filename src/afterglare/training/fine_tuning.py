@@ -127,9 +127,9 @@ def _fit_features(
             f"The data's state and action have {list(sizes.values())} numbers, and "
             f"{checkpoint.name} takes up to {config.max_action_dim}. Record fewer."
         )
-    known = list(features.camera_shapes(config, processors[0]))
-    named = features.named_cameras(known, arguments, checkpoint.name)
-    cameras = {key: named.get(key) or features.camera_of(key) or key for key in known}
+    known = features.camera_shapes(config, processors[0])
+    features.require_named(known, arguments, checkpoint.name)
+    cameras = {key: features.camera_of(key, arguments) or key for key in known}
     keys = _matched(cameras, list(first.images))
     if keys and features.trained_sizes(config, *processors) == sizes:
         return keys, processors

@@ -1,7 +1,7 @@
 """How a LeRobot policy's or dataset's features line up with LIBERO's."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,11 @@ _FILLER = {"observation", "images", "image", "img", "rgb", "cam", "camera", "vie
 _SMALLEST_SIDE = 16
 
 
-def camera_of(key: str) -> str | None:
+def camera_of(key: str, arguments: Mapping[str, str] | None = None) -> str | None:
+    """LIBERO's camera for a picture's key, or `UNUSED`. Policy `arguments` come before its name."""
+    for camera, name in _named(arguments or {}):
+        if _is_called(key, name):
+            return camera
     words = re.split(r"[\W_]+", re.split(r"[./]", key.lower())[-1])
     if words in (["cam", "0"], ["camera", "0"], ["image", "0"]):
         return None  # A number alone does not say where a camera is.
@@ -40,15 +44,12 @@ def camera_of(key: str) -> str | None:
 
 
 def libero_cameras(
-    keys: Iterable[str], owner: str, remedy: str, named: Mapping[str, str] | None = None
+    keys: Iterable[str], owner: str, remedy: str, arguments: Mapping[str, str] | None = None
 ) -> dict[str, str]:
-    """The key of each LIBERO camera. Raises InputError if one of `keys` is none of them.
-
-    `named` is the user's word on a key, which comes before its name.
-    """
+    """The key of each LIBERO camera. Raises InputError if one of `keys` is none of them."""
     cameras: dict[str, str] = {}
     for key in keys:
-        camera = (named or {}).get(key) or camera_of(key)
+        camera = camera_of(key, arguments)
         if camera is None or camera in cameras:
             raise InputError(
                 f"{owner} has a camera {key} that LIBERO lacks: it gives "
@@ -59,19 +60,26 @@ def libero_cameras(
     return cameras
 
 
-def named_cameras(keys: list[str], arguments: Mapping[str, str], owner: str) -> dict[str, str]:
-    """The camera, or `UNUSED`, of each of `keys` that a policy argument names."""
-    named: dict[str, str] = {}
-    for camera in CAMERA_ARGUMENTS:
-        for name in filter(None, map(str.strip, arguments.get(camera, "").split(","))):
-            fitting = [key for key in keys if f".{key.lower()}".endswith(f".{name.lower()}")]
-            if len(fitting) != 1 or fitting[0] in named:
-                raise InputError(
-                    f"--policy-arg {camera}={name} does not name one more camera of {owner}. "
-                    f"Name each of these once at most: {', '.join(keys)}."
-                )
-            named[fitting[0]] = camera
-    return named
+def require_named(keys: Collection[str], arguments: Mapping[str, str], owner: str) -> None:
+    """Each name in `arguments` must be of one of `keys`, and no key may be named twice."""
+    left = list(keys)
+    for camera, name in _named(arguments):
+        fitting = [key for key in left if _is_called(key, name)]
+        if len(fitting) != 1:
+            raise InputError(
+                f"--policy-arg {camera}={name} names no further camera of {owner}. "
+                f"Name each of these once at most: {', '.join(keys)}."
+            )
+        left.remove(fitting[0])
+
+
+def _named(arguments: Mapping[str, str]) -> list[tuple[str, str]]:
+    lists = {camera: arguments.get(camera, "").split(",") for camera in CAMERA_ARGUMENTS}
+    return [(camera, name.strip()) for camera in lists for name in lists[camera] if name.strip()]
+
+
+def _is_called(key: str, name: str) -> bool:
+    return f".{key.lower()}".endswith(f".{name.lower()}")
 
 
 def find_step(pipeline: Any, attribute: str) -> Any:

@@ -176,8 +176,8 @@ def load_lerobot(checkpoint: CheckpointFolder, source: PolicySource) -> LeRobotP
         "If it was trained on LIBERO, say which camera is which with --policy-arg agentview=NAME "
         "and --policy-arg wrist=NAME, and name any other with --policy-arg unused=NAME."
     )
-    named = features.named_cameras(list(shapes), arguments, checkpoint.name)
-    keys = features.libero_cameras(shapes, checkpoint.name, remedy, named)
+    features.require_named(shapes, arguments, checkpoint.name)
+    keys = features.libero_cameras(shapes, checkpoint.name, remedy, arguments)
     sides = [features.picture_side(shapes[key], checkpoint.name) for key in keys.values()]
     _require_libero_sizes(checkpoint.name, features.trained_sizes(config, *processors))
     dtype = source.dtype or ("float32" if device.type == "cpu" else None)

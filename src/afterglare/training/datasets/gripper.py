@@ -1,6 +1,6 @@
 """LIBERO's gripper command, -1 to open and +1 to close, from data that writes it another way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -99,10 +99,12 @@ class _Converted:
         return converted
 
 
-def with_libero_gripper(data: Recordings, name: str) -> FrameSource:
+def with_libero_gripper(
+    data: Recordings, name: str, arguments: Mapping[str, str] | None
+) -> FrameSource:
     """`data` itself if its gripper is LIBERO's already, or if it is of another robot."""
     proprio, actions = data.vectors()
-    cameras = [camera_of(key) for key in data.take([0]).images]
+    cameras = [camera_of(key, arguments) for key in data.take([0]).images]
     sizes = [(size,) for size in LIBERO_SIZES.values()]
     has_liberos_sizes = [proprio.shape[1:], actions.shape[1:]] == sizes
     if not has_liberos_sizes or "agentview" not in cameras or data.robot == "other":

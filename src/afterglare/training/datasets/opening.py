@@ -1,5 +1,6 @@
 """From what the user typed after `--data` to frames."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from afterglare.errors import InputError
@@ -9,20 +10,25 @@ from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.results import gather
 from afterglare.sim.state import digest
+from afterglare.storage import refuse_pointers
 from afterglare.training.datasets.gripper import Recordings, with_libero_gripper
 from afterglare.training.demonstrations import DEMONSTRATION
 from afterglare.training.frames import FrameSource
 from afterglare.training.recording import load_frames
 
 _HDF5_SUFFIXES = (".hdf5", ".h5")
+_LARGE_FILES = ("*.parquet", "*.mp4")
 _LEROBOT_FILES = ("meta/info.json", "meta_data/info.json")
 
 
-def open_data(data: Path | str, chunk_length: int) -> FrameSource:
+def open_data(
+    data: Path | str, chunk_length: int, arguments: Mapping[str, str] | None = None
+) -> FrameSource:
+    """`arguments` are the policy's, which may name the data's cameras."""
     path = Path(data).expanduser()
     if (path / "run.json").exists():
         return load_frames(*successful_demonstrations(path), chunk_length)
-    return with_libero_gripper(_recordings(data, path, chunk_length), str(data))
+    return with_libero_gripper(_recordings(data, path, chunk_length), str(data), arguments)
 
 
 def _recordings(data: Path | str, path: Path, chunk_length: int) -> Recordings:
@@ -32,11 +38,13 @@ def _recordings(data: Path | str, path: Path, chunk_length: int) -> Recordings:
         require_extra("lerobot", f"The dataset {data}")
         from afterglare.training.datasets.lerobot_versions import open_lerobot
 
+        refuse_pointers(file for kind in _LARGE_FILES for file in path.rglob(kind))
         return open_lerobot(path if path.exists() else str(data), chunk_length)
     found = [path] if path.is_file() else sorted([*path.glob("[!.]*"), *path.glob("*/[!.]*")])
     if files := [file for file in found if file.suffix.lower() in _HDF5_SUFFIXES]:
         from afterglare.training.datasets.hdf5_format import Hdf5Frames
 
+        refuse_pointers(files)
         return Hdf5Frames(files, chunk_length)
     raise InputError(
         f"{data} holds no demonstrations. Give the --out of `afterglare collect`, a LeRobot "

@@ -1,6 +1,6 @@
 """Any LIBERO data, as a policy's cameras would have shown it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +14,22 @@ from afterglare.training.frames import Frames, FrameSource
 
 
 class ThroughView:
-    """Upright frames of `view`'s cameras and size, and then through `resize`."""
+    """Upright frames of `view`'s cameras and size, and then through `resize`.
 
-    def __init__(self, source: FrameSource, view: View, resize: Resize | None = None) -> None:
+    `arguments` are the policy's, which may name the cameras of the data that it was trained on.
+    """
+
+    def __init__(
+        self,
+        source: FrameSource,
+        view: View,
+        resize: Resize | None = None,
+        arguments: Mapping[str, str] | None = None,
+    ) -> None:
         self._source, self._size, self._resize = source, view.size, resize
         first = source.take([0])
         remedy = "Give --data that was recorded on LIBERO."
-        keys = libero_cameras(first.images, "The data", remedy)
+        keys = libero_cameras(first.images, "The data", remedy, arguments)
         sizes = [first.proprio.shape[-1], first.actions.shape[-1]]
         if sizes != list(LIBERO_SIZES.values()) or not set(view.cameras) <= set(keys):
             raise InputError(

@@ -2,7 +2,7 @@
 
 import re
 
-from afterglare.studies.trial_words import words
+from afterglare.studies.sheets.words import words
 
 _COLOUR = "colou?r(?:s|ed)?"
 _WRONG_COLOUR = re.compile(

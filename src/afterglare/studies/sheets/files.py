@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 
 from afterglare.errors import InputError
-from afterglare.studies.trial_columns import HEADER_WITHIN, LABELS, Headings, Row, usual_width
-from afterglare.studies.trial_words import letters, quoted
+from afterglare.studies.sheets.columns import HEADER_WITHIN, LABELS, Headings, Row, usual_width
+from afterglare.studies.sheets.words import letters, quoted
 
 _SEPARATORS = ",;\t|"
 

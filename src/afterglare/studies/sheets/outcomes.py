@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from afterglare.errors import InputError
-from afterglare.studies import trial_codes as codes
-from afterglare.studies.trial_codes import Reading, code
-from afterglare.studies.trial_words import quoted, stem
+from afterglare.studies.sheets import codes
+from afterglare.studies.sheets.codes import Reading, code
+from afterglare.studies.sheets.words import quoted, stem
 
 _NUMBER = re.compile(r"-?\d[\d.e+]*%?")
 

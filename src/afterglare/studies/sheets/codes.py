@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from afterglare.studies.trial_words import without_hint, words
+from afterglare.studies.sheets.words import without_hint, words
 
 Ending = Literal["success", "failure", "void"]
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from statistics import multimode
 
 from afterglare.errors import InputError
-from afterglare.studies.trial_codes import is_flag, is_outcome_word
-from afterglare.studies.trial_words import letters, quoted, stem
+from afterglare.studies.sheets.codes import is_flag, is_outcome_word
+from afterglare.studies.sheets.words import letters, quoted, stem
 
 Row = list[str]
 

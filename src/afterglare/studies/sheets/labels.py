@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from afterglare.studies.trial_words import stem
+from afterglare.studies.sheets.words import stem
 
 # The label of every trial, where no column plays the role.
 UNNAMED = "(all)"

@@ -1,16 +1,16 @@
-"""Reads a lab's sheet of real-robot trials, in the forms that people save one."""
+"""From a sheet to its trials, with a note of each choice that was made on the way."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from afterglare.errors import InputError
-from afterglare.studies.trial_codes import BLANKS, NO, YES, code, is_outcome_word
-from afterglare.studies.trial_columns import LABELS, Headings, Row, cell
-from afterglare.studies.trial_files import read_page
-from afterglare.studies.trial_labels import UNNAMED, Column, labels
-from afterglare.studies.trial_outcomes import OutcomeColumn, check_named, letter_notes, outcome
-from afterglare.studies.trial_words import quoted, words
+from afterglare.studies.sheets.codes import BLANKS, NO, YES, code, is_outcome_word
+from afterglare.studies.sheets.columns import LABELS, Headings, Row, cell
+from afterglare.studies.sheets.files import read_page
+from afterglare.studies.sheets.labels import UNNAMED, Column, labels
+from afterglare.studies.sheets.outcomes import OutcomeColumn, check_named, letter_notes, outcome
+from afterglare.studies.sheets.words import quoted, words
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Reads a lab's sheet of real-robot trials, in the forms that people save one."""
