@@ -27,6 +27,7 @@ def evaluate(folder, noise, steps, simulator=None):
         task="libero_object", task_ids=[0], observation_height=256, observation_width=256
     )
     config, raw = PreTrainedConfig.from_pretrained(folder), []
+    config.pretrained_path = folder  # It names the base policy, where there was one.
     formatted = libero.LiberoEnv._format_raw_obs
     with (
         mock.patch.object(libero, "OffScreenRenderEnv", simulator or libero.OffScreenRenderEnv),
@@ -40,7 +41,8 @@ def evaluate(folder, noise, steps, simulator=None):
         env = make_env(settings, n_envs=1)["libero_object"][0]
         policy = make_policy(cfg=config, env_cfg=settings).float().eval()
         if noise is not None:
-            policy.model.sample_noise = lambda *_: noise
+            inner = policy.get_base_model() if config.use_peft else policy
+            inner.model.sample_noise = lambda *_: noise
         raw.clear()
         executed = rollout(
             env,

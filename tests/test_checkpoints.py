@@ -255,12 +255,12 @@ def lerobot_train(tiny, tmp_path_factory):
     api.collect(**options, lerobot=True, image_size=64, out=home / "collect")
     common = f"""--dataset.repo_id=local/balls --dataset.root={home}/collect/lerobot --steps=2
         --save_freq=1 --batch_size=2 --num_workers=0 --policy.device=cpu
-        --policy.push_to_hub=false --policy.optimizer_lr=0.01"""
+        --policy.push_to_hub=false --trackio.enable=false --policy.optimizer_lr=0.01"""
 
     def train(name, *options):
         command = [Path(sys.executable).with_name("lerobot-train"), *common.split(), *options]
         ran = subprocess.run([*command, f"--output_dir={home / name}"], capture_output=True)
-        assert ran.returncode == 0, ran.stderr.decode()
+        assert ran.returncode == 0, ran.stderr.decode()[-3000:]
         return home / name
 
     return train

@@ -1,5 +1,6 @@
 """A machine with a GPU, as far as stand-ins for its driver and its memory can show one."""
 
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -230,7 +231,8 @@ def test_a_pi_model_keeps_less_for_its_backward_pass(tiny, monkeypatch, kind, me
 
     gradient, kept = gradient_and_bytes()
     assert not any(module.training for module in policy.network.modules())
-    monkeypatch.setattr(torch, "is_grad_enabled", lambda: False)  # As if nothing needed keeping.
+    plainly = lambda *_, **__: contextlib.nullcontext()  # noqa: E731
+    monkeypatch.setattr("afterglare.policies.lerobot.policy.recomputing", plainly)
     plain_gradient, plainly_kept = gradient_and_bytes()
     assert gradient.any()
     assert torch.allclose(gradient, plain_gradient, atol=1e-7)
