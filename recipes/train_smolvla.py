@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
-from huggingface_hub import hf_hub_download
 from lerobot.datasets import LeRobotDataset
 from lerobot.policies.common.vla_utils import make_att_2d_masks
 from lerobot.policies.factory import make_policy, make_policy_config, make_pre_post_processors
@@ -20,8 +19,9 @@ from safetensors.torch import load_file, save_file
 from torch.utils.data import default_collate
 from transformers import DynamicCache
 
+from afterglare.policies.lerobot import slim
 from afterglare.progress import progress_bar
-from afterglare.storage import file_sha256, replacing, replacing_folder
+from afterglare.storage import replacing, replacing_folder
 from afterglare.training.loop import Learner, optimise
 
 BACKBONE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -31,7 +31,7 @@ SHAPE = {
     "load_vlm_weights": True,
     "num_vlm_layers": 4,
     "expert_width_multiplier": 0.25,
-    "resize_imgs_with_padding": (64, 64),
+    "resize_imgs_with_padding": (128, 128),
     "chunk_size": CHUNK,
     "n_action_steps": CHUNK,
     "max_action_dim": 7,
@@ -39,6 +39,8 @@ SHAPE = {
     # It feeds the backbone, whose outputs could not be cached if it changed.
     "train_state_proj": False,
 }
+# The tower was trained on 512 px. On small pictures its later layers lose the balls' colours.
+VISION_LAYERS = 2
 FRAME_EVERY = 2
 SHARD_FRAMES = 256
 # Only an episode's first chunk shows which ball the words name: later, the hand's place tells.
@@ -51,6 +53,7 @@ def new_policy(dataset):
     torch.manual_seed(0)
     config = make_policy_config("smolvla", device="cpu", push_to_hub=False, **SHAPE)
     policy = make_policy(config, ds_meta=dataset.meta).float()
+    slim.cut_vision(policy, VISION_LAYERS)
     return policy, make_pre_post_processors(config, dataset_stats=dataset.meta.stats)
 
 
@@ -154,7 +157,9 @@ def save(policy, processors, folder):
         for part in (policy.config, *processors):
             part.save_pretrained(scratch)
         weights = policy.state_dict()
-        own = {name: weights[name] for name in weights if ".vlm_with_expert.vlm." not in name}
+        own = {
+            name: weights[name] for name in weights if not name.startswith(slim.BACKBONE_WEIGHTS)
+        }
         save_file(own, scratch / "model.safetensors")
         pipeline = json.loads((scratch / "policy_preprocessor.json").read_text())
         for step in pipeline["steps"]:
@@ -162,9 +167,8 @@ def save(policy, processors, folder):
                 shutil.rmtree(scratch / artifact)
                 step["config"]["tokenizer_name"] = BACKBONE
         (scratch / "policy_preprocessor.json").write_text(json.dumps(pipeline, indent=2) + "\n")
-        backbone = file_sha256(Path(hf_hub_download(BACKBONE, "model.safetensors")))
-        about = {"format": 1, "backbone_sha256": backbone}
-        (scratch / "afterglare.json").write_text(json.dumps(about) + "\n")
+        backbone = slim.backbone_sha256(BACKBONE)
+        slim.Slimming(backbone_sha256=backbone, vision_layers=VISION_LAYERS).save(scratch)
 
 
 def main():

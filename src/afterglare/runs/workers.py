@@ -159,6 +159,8 @@ class Workers:
                     if self._forget(worker, error) and losses[episode] < 2:
                         console.print(f"{error} Its episode runs again.")
                         schedule.put_back(episode)
+                        # At once, so that a fault which always strikes soon ends the run.
+                        self._opened.get(worker, []).append(episode.task)
                         continue
                     result = error
                 yield episode, result

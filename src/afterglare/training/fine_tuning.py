@@ -17,6 +17,7 @@ from afterglare.policies.hardware import choose_device, mixed_precision, tensor_
 from afterglare.policies.lerobot import features
 from afterglare.policies.lerobot.features import ACTION, IMAGE_KEYS, STATE, TASK
 from afterglare.policies.lerobot.loading import load_config, load_network, load_processors
+from afterglare.policies.lerobot.slim import whole_for_saving
 from afterglare.policies.source import PolicySource
 from afterglare.policies.tensors import image_tensor
 from afterglare.sim.state import CAMERAS
@@ -108,7 +109,7 @@ class FineTuning(Learner):
 
     def save(self, folder: Path) -> None:
         """An ordinary LeRobot checkpoint."""
-        with replacing_folder(folder) as scratch:
+        with replacing_folder(folder) as scratch, whole_for_saving(self.network, scratch):
             for part in (self.network, *self._processors):
                 part.save_pretrained(scratch)
 

@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.utils.import_utils import register_third_party_plugins
 from transformers.utils import logging as transformers_logging
 
-from afterglare.errors import AfterglareError, InputError, SetupError, describe
+from afterglare.errors import AfterglareError, InputError, describe
 from afterglare.policies.checkpoints import (
-    ABOUT_FILE,
     ADAPTER_FILES,
     HUB_REFERENCE,
     CheckpointFolder,
@@ -24,13 +22,10 @@ from afterglare.policies.checkpoints import (
     read_json,
 )
 from afterglare.policies.hardware import within_memory
+from afterglare.policies.lerobot.slim import BACKBONE_WEIGHTS, cut_vision, slimming_of
 from afterglare.policies.source import Dtype
-from afterglare.storage import check_format, file_sha256
 
 PREPROCESSOR_FILE, POSTPROCESSOR_FILE = "policy_preprocessor.json", "policy_postprocessor.json"
-
-_ABOUT_FORMAT = 1
-_SMOLVLA_BACKBONE = "model.vlm_with_expert.vlm."
 
 
 def load_config(checkpoint: CheckpointFolder, device: torch.device) -> Any:
@@ -74,7 +69,7 @@ def load_network(checkpoint: CheckpointFolder, config: Any, dtype: Dtype | None)
         for name, weight in network.named_parameters():
             weight.requires_grad_(name in learning)
         return network.eval()
-    from_the_hub = _SMOLVLA_BACKBONE if _leaves_out_backbone(checkpoint, config) else ()
+    slimming = slimming_of(checkpoint, config)
     casts_itself = config.dtype is not None
     if dtype and casts_itself:
         config.dtype = getattr(torch, dtype)
@@ -102,7 +97,11 @@ def load_network(checkpoint: CheckpointFolder, config: Any, dtype: Dtype | None)
         if not unfilled:
             raise ValueError(" ".join(said.getvalue().splitlines()[-2:]))
         missing = set.intersection(*unfilled)
-        _require_filled(network, {name for name in missing if not name.startswith(from_the_hub)})
+        if slimming.backbone_sha256:
+            missing = {name for name in missing if not name.startswith(BACKBONE_WEIGHTS)}
+        _require_filled(network, missing)
+    if slimming.vision_layers:
+        cut_vision(network, slimming.vision_layers)
     return network.eval()
 
 
@@ -125,29 +124,6 @@ def base_of(checkpoint: CheckpointFolder) -> CheckpointFolder | None:
 def _is_adapter(checkpoint: CheckpointFolder) -> bool:
     is_merged = any(checkpoint.path.glob("model*.safetensors"))
     return (checkpoint.path / ADAPTER_FILES[0]).exists() and not is_merged
-
-
-def _leaves_out_backbone(checkpoint: CheckpointFolder, config: Any) -> bool:
-    """A bundled SmolVLA holds only its trained weights, and the hash of its backbone on the hub."""
-    path = checkpoint.path / ABOUT_FILE
-    if not (path.exists() and getattr(config, "load_vlm_weights", False)):
-        return False
-    about, name = read_json(path), config.vlm_model_name
-    check_format(path, about.get("format"), _ABOUT_FORMAT)
-    try:
-        weights = Path(hf_hub_download(name, "model.safetensors"))
-    except Exception as error:  # The hub's client passes on each library's own errors.
-        raise SetupError(
-            f"{checkpoint.name} needs the weights of {name}, 1 GB, from the Hugging Face hub "
-            f"({describe(error)[:200]}). Check the connection, or run `hf download {name}` on a "
-            "machine that has one and copy the hub's cache here."
-        ) from error
-    if file_sha256(weights) != about.get("backbone_sha256"):
-        raise SetupError(
-            f"{weights} is not the backbone that {checkpoint.name} was trained on. Delete it to "
-            "fetch it again. If its makers have changed it, upgrade afterglare."
-        )
-    return True
 
 
 def _require_filled(network: Any, missing: set[str]) -> None:
