@@ -8,6 +8,9 @@ import argparse
 import json
 import math
 import shutil
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -20,8 +23,15 @@ from torch.utils.data import default_collate
 from transformers import DynamicCache
 
 from afterglare.policies.lerobot import slim
+from afterglare.policies.lerobot.features import IMAGE_KEYS
+from afterglare.policies.tensors import image_tensor
 from afterglare.progress import progress_bar
+from afterglare.rollout import Episode, Rollout, Timing
+from afterglare.sim.simulator import Simulator
+from afterglare.sim.state import View
+from afterglare.sim.tasks import select_tasks
 from afterglare.storage import replacing, replacing_folder
+from afterglare.training.expert import Expert
 from afterglare.training.loop import Learner, optimise
 
 BACKBONE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -42,9 +52,10 @@ SHAPE = {
 # The tower was trained on 512 px. On small pictures its later layers lose the balls' colours.
 VISION_LAYERS = 2
 FRAME_EVERY = 2
-SHARD_FRAMES = 256
-# Only an episode's first chunk shows which ball the words name: later, the hand's place tells.
-FIRST_CHUNK_WEIGHT = 4
+CHOICE_LAYOUTS = 640
+CHOICE_WEIGHT = 2
+VIEW = View(size=128, quality="draft")
+EXAMPLE = ("prefix", "action", "action_is_pad")
 BATCH = 128
 RATE, WARM_UP, DECAY = 2e-3, 100, 0.05
 
@@ -72,32 +83,69 @@ def encode(policy, batch):
     return torch.stack(layers, dim=1).half()
 
 
-def cached_examples(policy, preprocess, dataset, folder):
-    """A second process with the same --out takes a share of the shards."""
-    rows = torch.arange(0, len(dataset), FRAME_EVERY).split(SHARD_FRAMES)
-    shards = {folder / f"{number}.safetensors": part for number, part in enumerate(rows)}
+def flow_errors(model, prefix, actions, noise, time):
+    """The expert's velocity less the true one, at `time` on the line from `actions` to `noise`."""
+    cache = DynamicCache()
+    for number, layer in enumerate(prefix.float().unbind(1)):
+        cache.update(*layer.unbind(1), number)
+    present = torch.ones(len(prefix), prefix.shape[-2], dtype=torch.bool)
+    noisy = actions.lerp(noise, time[:, None, None])
+    return model.denoise_step(present, cache, noisy, time) - (noise - actions)
+
+
+def demonstrated(dataset, rows):
+    return default_collate([dataset[row] for row in rows.tolist()])
+
+
+def choices(layouts):
+    """The expert's next chunk for each of the two instructions, from the very same state.
+
+    A demonstration shows each layout with one instruction, so a network can learn the layouts by
+    heart and never read. These states lie on the way to either ball, so they also teach turning.
+    """
+    tasks, frames = select_tasks("colour_dependent"), []
+    with Simulator(tasks[0]) as sim, Simulator(tasks[1]) as other:
+        goals = sim.task_goal, other.task_goal
+        for layout in layouts.tolist():
+            episode = Episode(tasks[0].id, layout, 0, "choices")
+            rollout = Rollout(sim, Expert(sim), episode, View(cameras=()), Timing(CHUNK, 1))
+            state = rollout.start(goals[layout % 2], spread=0.02)
+            for step in (0, *episode.stream("steps").integers((1, 12), (12, 24))):
+                state = rollout.run(state, until=step).end
+                seen = sim.observe(VIEW)
+                shown = {
+                    IMAGE_KEYS[camera]: image_tensor(image[None, :, ::-1])[0]
+                    for camera, image in seen.images.items()
+                } | {"observation.state": torch.tensor(seen.proprio).float()}
+                for goal in goals:
+                    told = replace(state, snapshot=replace(state.snapshot, goal=goal))
+                    chunk = torch.tensor(rollout.run(told, until=step + CHUNK).actions).float()
+                    whole = torch.zeros(CHUNK, dtype=torch.bool)
+                    frames.append(
+                        shown | {"task": goal.instruction, "action": chunk, "action_is_pad": whole}
+                    )
+    return default_collate(frames)
+
+
+def cached(policy, preprocess, read, parts, folder):
+    """Encodes `read(part)` for each of `parts`. A second process with this --out shares them."""
+    shards = {folder / f"{number}.safetensors": part for number, part in enumerate(parts)}
     folder.mkdir(parents=True, exist_ok=True)
 
     def write(path):
-        frames = default_collate([dataset[row] for row in shards[path].tolist()])
-        batch = preprocess(dict(frames))
-        stored = {key: frames[key] for key in ("frame_index", "action_is_pad")}
-        stored |= {"action": batch["action"], "prefix": encode(policy, batch)}
+        batch = preprocess(read(shards[path]))
+        batch["prefix"] = encode(policy, batch)
         with replacing(path) as scratch:
-            save_file(stored, scratch)
+            save_file({key: batch[key] for key in EXAMPLE}, scratch)
 
-    with progress_bar("Backbone", len(shards), sum(map(Path.exists, shards))) as advance:
+    with progress_bar(folder.name, len(shards), sum(map(Path.exists, shards))) as advance:
         for wait in (0, -1):
             for path in shards:
-                try:
-                    with FileLock(path.with_suffix(".lock"), timeout=wait):
-                        if not path.exists():
-                            write(path)
-                            advance()
-                except Timeout:
-                    continue
-    parts = [load_file(path) for path in shards]
-    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+                with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=wait):
+                    if not path.exists():
+                        write(path)
+                        advance()
+    return list(map(load_file, shards))
 
 
 class Muon(torch.optim.Optimizer):
@@ -123,23 +171,18 @@ class Muon(torch.optim.Optimizer):
 
 
 class ExpertTraining(Learner):
-    def __init__(self, policy, examples, steps):
-        self._model, self._examples, self._steps = policy.model, examples, steps
-        self._chances = torch.where(examples["frame_index"] < CHUNK, FIRST_CHUNK_WEIGHT, 1.0)
+    def __init__(self, policy, shards, steps):
+        self._model, self._steps = policy.model, steps
+        self._examples = {key: torch.cat([each[key] for each in shards]) for key in EXAMPLE}
         self._learning = {name: w for name, w in policy.named_parameters() if w.requires_grad}
         self._optimiser = Muon([w for w in self._learning.values() if w.ndim == 2])
         self._vectors = [w for w in self._learning.values() if w.ndim == 1]
 
     def update(self, step):
-        rows = torch.multinomial(self._chances, BATCH, replacement=True)
-        prefix, actions = self._examples["prefix"][rows].float(), self._examples["action"][rows]
-        cache = DynamicCache()
-        for number, layer in enumerate(prefix.unbind(1)):
-            cache.update(*layer.unbind(1), number)
+        rows = torch.randint(len(self._examples["action"]), (BATCH,))
+        prefix, actions = self._examples["prefix"][rows], self._examples["action"][rows]
         noise, time = torch.randn_like(actions), self._model.sample_time(BATCH, "cpu")
-        present = torch.ones(BATCH, prefix.shape[-2], dtype=torch.bool)
-        noisy = actions.lerp(noise, time[:, None, None])
-        errors = self._model.denoise_step(present, cache, noisy, time) - (noise - actions)
+        errors = flow_errors(self._model, prefix, actions, noise, time)
         loss = errors[~self._examples["action_is_pad"][rows]].square().mean()
         self._model.zero_grad()
         loss.backward()
@@ -174,14 +217,17 @@ def save(policy, processors, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The dataset from `afterglare collect --lerobot`.")
-    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--out", type=Path, default=Path("runs/smolvla"))
     options = parser.parse_args()
     chunk = {"action": [step / 20 for step in range(CHUNK)]}
     dataset = LeRobotDataset("local/demonstrations", options.data, delta_timestamps=chunk)
     policy, processors = new_policy(dataset)
-    examples = cached_examples(policy, processors[0], dataset, options.out / "backbone")
-    work = ExpertTraining(policy, examples, options.steps)
+    cache = partial(cached, policy, processors[0])
+    rows, layouts = torch.arange(0, len(dataset), FRAME_EVERY), torch.arange(CHOICE_LAYOUTS)
+    shards = cache(partial(demonstrated, dataset), rows.split(256), options.out / "demonstrations")
+    shards += cache(choices, layouts.split(32), options.out / "choices") * CHOICE_WEIGHT
+    work = ExpertTraining(policy, shards, options.steps)
     with FileLock(options.out / ".lock"):
         losses = optimise(work, options.steps, 0, options.out, "Expert")
         save(policy, processors, options.out / "pretrained_model")

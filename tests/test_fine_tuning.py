@@ -1,6 +1,7 @@
 """Reading demonstrations in each format, and fine-tuning through LeRobot."""
 
 import json
+import os
 import shutil
 
 import h5py
@@ -158,6 +159,35 @@ def test_fine_tuning_lowers_the_loss_and_resumes_to_the_same_weights(
     assert len(losses) == 16 + 1
     assert np.mean(losses[-4:]) < 0.9 * np.mean(losses[:2])
     assert (pieces / WEIGHTS).read_bytes() == (whole / WEIGHTS).read_bytes()
+
+
+def test_a_step_runs_in_mixed_precision_on_frames_from_another_process(
+    tiny, collected, monkeypatch
+):
+    frames, seen = open_data(collected, 50), []
+    work = FineTuning(
+        find_checkpoint(str(tiny("pi05"))), PolicySource("pi05"), frames, None, 2, 4, 4
+    )
+
+    def watch(_, given, result):
+        seen.append((len(result), result.dtype, torch.backends.cuda.matmul.allow_tf32))
+        if len(result) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    work.network.model.action_out_proj.register_forward_hook(watch)
+    on_a_gpu = lambda _: torch.autocast("cpu", torch.bfloat16)  # noqa: E731
+    monkeypatch.setattr("afterglare.training.fine_tuning.mixed_precision", on_a_gpu)
+    take, here = type(frames).take, os.getpid()
+
+    def elsewhere(source, rows):
+        assert source is not frames or os.getpid() != here
+        return take(source, rows)
+
+    monkeypatch.setattr(type(frames), "take", elsewhere)
+    assert np.isfinite(loop.take_step(work, 0, 0))
+    assert set(seen) == {(size, torch.bfloat16, True) for size in (4, 2)}
+    assert {weight.dtype for weight in work.network.parameters()} == {torch.float32}
+    assert not torch.backends.cuda.matmul.allow_tf32
 
 
 def test_an_so101s_video_recordings_train_but_make_no_libero_patch(tiny, tmp_path):

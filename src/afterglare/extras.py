@@ -24,7 +24,10 @@ def require_extra(extra: str, needed_by: str) -> None:
         )
     for wanted in map(Requirement, importlib.metadata.requires("afterglare") or []):
         if wanted.marker and wanted.marker.evaluate({"extra": extra}):
-            found = importlib.metadata.version(wanted.name)
+            try:
+                found = importlib.metadata.version(wanted.name)
+            except importlib.metadata.PackageNotFoundError:
+                continue  # A checkout on the path, which has no version.
             if not wanted.specifier.contains(found, prereleases=True):
                 raise SetupError(
                     f"{needed_by} needs {wanted.name}{wanted.specifier}, and this environment has "

@@ -4,11 +4,14 @@ import ctypes
 import functools
 import os
 
+# The last is what SLURM sets for a job that asked for no GPU.
+_HIDDEN = ("", "-1", "NoDevFiles")
+
 
 @functools.cache
 def has_gpu() -> bool:
     """False too if the user has hidden every GPU."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1"):
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in _HIDDEN:
         return False
     count = ctypes.c_uint()
     try:

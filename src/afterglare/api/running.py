@@ -70,7 +70,7 @@ def start_run(
         files = {"policy": plan.source.label, **named.sources, **(sources or {})}
         manifest = new_manifest(study, episodes, settings, pool.renderer, **files)
         manifest.command, manifest.analysis = command, dict(analysis or {})
-        if commit := plan.spec.revision:
+        if commit := plan.source.revision:
             manifest.analysis[REVISION] = commit
             typed = plan.source.label
             exact = f"{typed.partition('@')[0]}@{commit}"

@@ -71,10 +71,10 @@ class Plan:
             raise InputError(f"Unknown quality {quality!r}. Choose exact or draft.")
         source = PolicySource.of(policy)
         loaded = load_policy(source) if source.loaded is None else source.loaded
-        spec = loaded.spec
-        # A cluster's copy of a checkpoint has another name, and the hub may move on meanwhile.
-        args = {**source.args, **spec.args} if is_checkpoint(source.name) else source.args
-        source = replace(source, args=args, revision=spec.revision, loaded=loaded)
+        source, spec = replace(source, loaded=loaded), loaded.spec
+        if is_checkpoint(source.name):
+            # A cluster's copy of it has another name, and the hub may move on meanwhile.
+            source = replace(source, args={**source.args, **spec.args}, revision=spec.revision)
         if chosen is None:
             if spec.tasks is None:
                 raise InputError(

@@ -122,7 +122,7 @@ class Persistence:
             asks = repeatable and (same_pictures or bool(run.queries))
             replay = rollout.replays(run, shown[condition], boundaries, asks)
             details["replayed"] = replay.passed
-            if not replay.passed:
+            if not replay:
                 return outcome
             if not replay.same_pictures:
                 same_pictures = details[SAME_PICTURES] = False
