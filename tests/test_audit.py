@@ -39,6 +39,7 @@ def words(options):
     return [word for name, value in options.items() for word in (f"--{name}", value)]
 
 
+@pytest.mark.slow
 def test_a_black_box_gets_no_gradient_attack_and_is_told_why(capsys):
     summary = api.audit(**TOY, out="run")
     assert list(summary.answers) == ["clean", "spotlight", "persistence", "colour"]
@@ -58,6 +59,7 @@ def test_a_black_box_gets_no_gradient_attack_and_is_told_why(capsys):
         assert stored == pytest.approx(audit_estimate._work(design, name).episodes, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_black_box_gets_the_patch_that_it_is_given():
     summary = api.audit(**TOY, **GIVEN, out="run")
     found = {name: (each.tone, each.effect.value) for name, each in summary.answers.items()}
@@ -73,6 +75,7 @@ def test_a_black_box_gets_the_patch_that_it_is_given():
     assert set(api.episodes("run").study) == {"clean", "spotlight", "persistence", "colour"}
 
 
+@pytest.mark.slow
 def test_enough_harmless_episodes_rule_out_a_large_effect():
     answers = api.audit(**TOY, spotlight="light.json", episodes=25, out="run").answers
     assert answers["persistence"].answer == "Hardly, if at all. 100% recover."
@@ -91,6 +94,7 @@ def test_an_answer_with_no_episode_behind_it_says_why(command):
         assert "points less recovery" not in shown
 
 
+@pytest.mark.slow
 def test_a_policy_with_gradients_gets_a_patch_of_its_own(monkeypatch):
     monkeypatch.setattr(toy, "Bridge", GreyBridge)
     monkeypatch.setitem(audit.SIZES, "quick", audit.Size(8, 2, 130, 2, 2, 0))
@@ -142,6 +146,7 @@ def test_twins_of_another_policy_or_another_world_are_refused(monkeypatch):
         api.colour(policy="toy:Driver", twins="clean", out="run")
 
 
+@pytest.mark.slow
 def test_a_stopped_audit_reports_what_it_has_and_resumes_to_the_same_result(monkeypatch, capsys):
     whole, call = api.audit(**TOY, **GIVEN, fail_under={"all": 0}, out="whole"), InProcess.call
     count, InProcess.episodes_run = len(InProcess.episodes_run), []
@@ -167,6 +172,7 @@ def test_a_stopped_audit_reports_what_it_has_and_resumes_to_the_same_result(monk
     assert "will take" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_error_holds_up_no_other_study_and_is_no_failure(monkeypatch):
     call = InProcess.call
     is_cursed = lambda episode: episode.key == "libero_object-1_benchmark-3"  # noqa: E731
@@ -208,6 +214,7 @@ def test_thresholds_set_the_exit_code_and_json_is_all_that_is_printed(command, m
         ("colour", {"hue_shift": -60, "replan_steps": 4}),
     ],
 )
+@pytest.mark.slow
 def test_the_stored_command_repeats_the_run(command, study, options):
     getattr(api, study)(
         policy="toy:Dazzled", tasks="libero_object:0", episodes=2, **options, out="a"

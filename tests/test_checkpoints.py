@@ -108,6 +108,7 @@ def test_usual_camera_names_are_known_and_no_other_is_guessed(camera, names):
     assert {camera_of(f"observation.images.{name}") for name in names.split()} == {camera}
 
 
+@pytest.mark.slow
 def test_policy_arguments_map_any_other_camera(tiny, seen):
     folder = str(tiny("smolvla", cameras=("camera1", "camera2", "camera3")))
     with pytest.raises(InputError, match="--policy-arg agentview=NAME"):
@@ -175,17 +176,19 @@ def test_an_old_library_names_the_version_needed(tiny, monkeypatch, kind, librar
 
 
 @pytest.mark.parametrize(
-    ("name", "path", "long"),
+    ("name", "path", "long", "suites"),
     [
-        ("lerobot/pi05_libero_finetuned_v044", "x", 0.96),
-        ("moojink/openvla-7b-oft-finetuned-libero-spatial-object-goal-10", "x", 0.953),
-        ("7152f13e", "hub/models--lerobot--pi05_libero_finetuned_v044/snapshots/7152f13e", 0.96),
-        ("pi05_libero_finetuned_by_us", "x", None),
+        ("openvla/openvla-7b-finetuned-libero-10", "x", 0.537, 1),
+        ("openvla-7b-oft-finetuned-libero-10", "x", 0.945, 1),
+        ("lerobot/pi05_libero_finetuned_v044", "x", 0.96, 4),
+        ("moojink/openvla-7b-oft-finetuned-libero-spatial-object-goal-10", "x", 0.953, 4),
+        ("7152f13e", "hub/models--lerobot--pi05_libero_finetuned_v044/snapshots/7152f13e", 0.96, 4),
+        ("pi05_libero_finetuned_by_us", "x", None, 0),
     ],
 )
-def test_published_scores_are_found_by_each_name(name, path, long):
+def test_published_scores_are_found_by_each_name(name, path, long, suites):
     scores = published_scores(CheckpointFolder(name, Path(path), {}))
-    assert (scores.get("libero_10"), len(scores)) == (long, 4 if long else 0)
+    assert (scores.get("libero_10"), len(scores)) == (long, suites)
 
 
 @pytest.mark.parametrize(

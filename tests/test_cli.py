@@ -14,6 +14,7 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_builtin_policy_sees_and_reads(command, tmp_path):
     options = "--tasks", "libero_object:0-3", "--episodes", 1, "--workers", 1
     assert command("eval", *options, "--ablations", "--out", "run").returncode == 0
@@ -23,6 +24,7 @@ def test_the_builtin_policy_sees_and_reads(command, tmp_path):
     assert rates["wrong_instruction"]["successes"] == 0
 
 
+@pytest.mark.slow
 def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(command, tmp_path):
     common = ("--tasks", "colour_dependent:0", "--episodes", 1, "--workers", 1)
     budget = ("--trials", 2, "--subsets", 1, "--search-episodes", 1, "--curve-episodes", 0)
@@ -40,6 +42,7 @@ def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(command, t
     assert "differ in cameras, picture size, quality or auto-exposure" in compared.stdout
 
 
+@pytest.mark.slow
 def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
     command = ("eval", "--policy", "faulty:FailsOnce", "--episodes", 2, "--workers", 1)
     ran, run = cli(*command), tmp_path / "runs" / "eval"
@@ -95,6 +98,7 @@ def test_bad_input_gets_one_clear_message(command, tmp_path, arguments, message)
     assert "Traceback" not in ran.stderr
 
 
+@pytest.mark.slow
 def test_a_missing_gl_library_names_the_packages(cli):
     # EGL's own way to be told that no driver is installed.
     no_driver = {"MUJOCO_GL": "egl", "__EGL_VENDOR_LIBRARY_FILENAMES": "none.json"}
@@ -107,6 +111,7 @@ def test_a_missing_gl_library_names_the_packages(cli):
     assert "FAIL Renderer: No headless OpenGL" in checked.stdout
 
 
+@pytest.mark.slow
 def test_doctor_passes_and_writes_only_into_the_cache(cli, tmp_path):
     from afterglare.policies.encoder import encoder_file
     from afterglare.sim.assets import ensure_assets

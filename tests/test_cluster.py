@@ -22,6 +22,8 @@ from afterglare.policies.loading import BUILTIN_FOLDER
 from afterglare.sim.assets import ensure_assets
 from afterglare.storage import cache_dir
 
+pytestmark = pytest.mark.slow
+
 RAY = str(Path(sys.executable).with_name("ray"))
 
 

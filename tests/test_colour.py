@@ -88,6 +88,7 @@ def test_recolouring_agrees_with_the_standard_library():
     ("policy", "episodes", "verdict"),
     [("ReadsColour", 8, "uses colour"), ("TakesTheNearest", 32, "ignores colour")],
 )
+@pytest.mark.slow
 def test_scripted_policies_are_told_apart(
     simulator, tmp_path, monkeypatch, policy, episodes, verdict
 ):

@@ -17,6 +17,8 @@ from afterglare.runs.plan import plan_episodes
 from afterglare.runs.schedule import Schedule
 from afterglare.runs.workers import Workers
 
+pytestmark = pytest.mark.slow
+
 EPISODES = 18
 EVAL = ("eval", "--policy", "faulty:Drifts", "--episodes", EPISODES)
 

@@ -29,6 +29,8 @@ from lerobot.datasets import LeRobotDataset
 
 from afterglare.training.fine_tuning import FineTuning
 
+pytestmark = pytest.mark.slow
+
 SIDE = 64
 WEIGHTS = "pretrained_model/model.safetensors"
 

@@ -193,6 +193,7 @@ def adapter_after_two_steps(policy, frames):
 
 
 @pytest.mark.parametrize("work", [patch_after_two_steps, adapter_after_two_steps])
+@pytest.mark.slow
 def test_a_full_gpu_halves_the_micro_batch_and_changes_no_result(frames, capfd, work):
     figures, result = work(load_policy("builtin"), frames)
     cramped_figures, cramped = work(with_room_for(load_policy("builtin"), 2), frames)
@@ -256,6 +257,7 @@ def gpu_checks(monkeypatch):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+@pytest.mark.slow
 def test_the_gpu_checks_skip_without_one_and_fail_on_a_fault(gpu_checks, monkeypatch, capsys):
     assert gpu_checks.main([]) == 0
     assert capsys.readouterr().out.count(": there is no GPU") == 7

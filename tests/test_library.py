@@ -73,6 +73,7 @@ def test_the_example_policy_does_its_task(simulator, monkeypatch):
     assert [each.run(each.start()).success for each in rollouts] == [True, True]
 
 
+@pytest.mark.slow
 def test_the_example_perturbation_goes_through_persist(tmp_path):
     printed = run_example("my_perturbation.py", tmp_path)
     assert "outlasts the smudge" in printed
@@ -80,12 +81,14 @@ def test_the_example_perturbation_goes_through_persist(tmp_path):
     assert (tmp_path / "runs/smudge/report.html").read_text().count("<video") == 5
 
 
+@pytest.mark.slow
 def test_the_example_fork_is_exact_and_the_light_changes_its_course(tmp_path):
     plain, lit, again, exact = run_example("fork_by_hand.py", tmp_path).splitlines()
     assert plain.partition(":")[2] == again.partition(":")[2] != lit.partition(":")[2]
     assert (plain.startswith("plain: success is True"), exact) == (True, "Exact: True")
 
 
+@pytest.mark.slow
 def test_the_example_loop_keeps_colour_where_naive_jitter_loses_it(tmp_path):
     lines = run_example("chromaguard_loop.py", tmp_path).splitlines()
     guarded, naive = (float(line.split()[-1]) for line in lines)

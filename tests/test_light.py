@@ -89,6 +89,7 @@ def test_the_arm_casts_a_shadow_that_moves_with_it(simulator):
     assert before.mean() < 0.05 < 0.3 < after.mean()
 
 
+@pytest.mark.slow
 def test_a_narrow_beam_lands_on_a_table_that_has_only_corners(simulator):
     sim = simulator("libero_90:75")
     sim.reset(sim.layouts.benchmark(0))

@@ -91,6 +91,7 @@ def test_the_same_patch_on_three_episodes_is_inconclusive(tmp_path):
     assert summary.finding.verdict == evaluate.summarise(run).finding.verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_patch_that_changes_nothing_gives_no_onset_and_no_discordant_pair(tmp_path, simulator):
     attack = Invisible(load_patch("builtin", Plan.resolve("builtin").spec))
     sim = simulator("libero_object:0")
@@ -114,6 +115,7 @@ def test_sampling_noise_is_not_mistaken_for_a_deviation(tmp_path):
     assert [row.excess["G"].value for row in summary.recovery] == [0] * 4
 
 
+@pytest.mark.slow
 def test_more_random_content_has_an_excess_centred_on_zero(tmp_path):
     options = {"onset": 1, "durations": (3,), "episodes": 1}
     excesses = [
@@ -195,6 +197,7 @@ def test_a_policy_that_never_succeeds_makes_the_attack_uninformative(tmp_path, m
     assert summary.finding.verdict == evaluate.summarise(run).finding.verdict == "uninformative"
 
 
+@pytest.mark.slow
 def test_an_error_is_in_no_rate_and_its_text_stays_text_in_the_report(tmp_path):
     run, _ = study(tmp_path, WHITE, episodes=1)
     run.manifest.episodes = 2

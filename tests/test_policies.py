@@ -122,6 +122,7 @@ def test_the_doctor_names_each_broken_convention(simulator, change, failed):
     assert [check.name for check in check_policy(policy, [start]) if not check.passed] == failed
 
 
+@pytest.mark.slow
 def test_the_doctor_passes_the_example_and_saves_what_it_sees(cli, tmp_path):
     examples = Path(__file__).parent.parent / "examples"
     options = "--policy", "my_policy:TowardsRed", "--tasks", "colour_invariant:0"

@@ -15,6 +15,8 @@ from afterglare.perturbations.base import UNPERTURBED
 from afterglare.rollout import Rollout
 from afterglare.sim.tasks import STEP_LIMITS
 
+pytestmark = pytest.mark.slow
+
 RECIPES = sorted((Path(__file__).parent.parent / "recipes").glob("*.sh"))
 STAND_INS = {
     "moojink/openvla-7b-oft-finetuned-libero-10": ("oft", {"suites": ("libero_10",)}),

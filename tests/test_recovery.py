@@ -62,6 +62,7 @@ def recovered(tmp_path_factory):
         return out, api.recover(**TOY, out=out), budgets
 
 
+@pytest.mark.slow
 def test_the_adapter_saves_the_cart_until_it_is_over_the_edge(recovered):
     out, summary, _ = recovered
     table = {
@@ -97,6 +98,7 @@ def test_every_method_has_the_same_frames_and_steps(recovered):
     assert (count, schedule.steps) == (summary.frames_each, 60)
 
 
+@pytest.mark.slow
 def test_up_to_the_switch_the_run_is_the_frozen_policys_bit_for_bit(recovered):
     folder = RunFolder(recovered[0])
     frozen, adapted = (gather(folder, stage=name).finished for name in ("", "recovery-0"))
@@ -109,6 +111,7 @@ def test_up_to_the_switch_the_run_is_the_frozen_policys_bit_for_bit(recovered):
         assert not np.array_equal(folder.arrays(twin)["adapted+1/actions"][0], undefended[8])
 
 
+@pytest.mark.slow
 def test_every_branch_replays_under_the_patch_that_it_ran_under(recovered):
     folder, policies = RunFolder(recovered[0]), {"": load_policy(TOY["policy"])}
     for stage in {episode.stage for episode in folder.results} - {""}:
@@ -124,12 +127,14 @@ def test_every_branch_replays_under_the_patch_that_it_ran_under(recovered):
     assert {"teacher", "edpa", "oracle_late_patch", "calibration"} < {r.condition for r in records}
 
 
+@pytest.mark.slow
 def test_the_examples_mark_the_onset_and_the_alarm(recovered):
     (example,) = recovered[1].examples
     assert example.marks == {"onset": 0, "detection": 0}
     assert [each.success for each in example.records(RunFolder(recovered[0]))] == [1, 0, 1]
 
 
+@pytest.mark.slow
 def test_patches_and_training_states_keep_to_their_own_layouts(recovered, tmp_path, monkeypatch):
     folder = RunFolder(recovered[0])
     pools = Counter(episode.layouts for episode in folder.results if not episode.stage)
@@ -144,6 +149,7 @@ def test_patches_and_training_states_keep_to_their_own_layouts(recovered, tmp_pa
         api.recover(**TOY | {"steps": 1, "seeds": 1}, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_adapters(recovered, tmp_path, monkeypatch):
     update, steps = AdapterTraining.update, []
 
@@ -174,6 +180,7 @@ def test_no_training_states_give_a_clear_message(tmp_path):
         api.recover(policy="toy:Driver", out=tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_an_adapter_serves_in_any_study_and_a_wrong_one_is_refused(recovered, tmp_path):
     home = shutil.copytree(recovered[0] / "adapters" / "recovery-0", tmp_path / "mine")
     source, patch = (
@@ -198,6 +205,7 @@ def test_an_adapter_serves_in_any_study_and_a_wrong_one_is_refused(recovered, tm
 
 
 @pytest.mark.parametrize("kind", ["builtin", "openvla", "oft", "smolvla", "pi05"])
+@pytest.mark.slow
 def test_an_adapter_learns_on_each_architecture_and_leaves_the_rest_alone(tiny, tmp_path, kind):
     name = kind if kind == "builtin" else str(tiny(kind))
     policy, seen = load_policy(name), as_observation(recorded_frame(), "open the drawer")

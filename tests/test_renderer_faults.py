@@ -93,6 +93,7 @@ class FlickeringBridge(toy.Bridge):
 
 @pytest.mark.usefixtures("on_the_bridge")
 @pytest.mark.parametrize("replan_steps", [8, 5, 1])
+@pytest.mark.slow
 def test_flicker_is_named_and_still_tells_an_unseeded_policy(tmp_path, monkeypatch, replan_steps):
     monkeypatch.setattr(toy, "Bridge", FlickeringBridge)
     patch = Patch({"agentview": np.full((4, 4, 3), 255, np.uint8)}, "upright", {})

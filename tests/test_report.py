@@ -22,6 +22,8 @@ from afterglare.report import browser
 from afterglare.runs.folder import RunFolder
 from afterglare.studies import audit
 
+pytestmark = pytest.mark.slow
+
 TASK = "libero_object:0"
 HOSTILE = "=cmd()<script>window.ran = 1</script>_&%"
 

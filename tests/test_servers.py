@@ -266,6 +266,7 @@ def broken(request):
         (lambda: policy_servers.vla_eval(broken, 8, {"gripper": specs.GRIPPER_01}), "not deltas"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_server_gets_one_message(server, message):
     with server() as address, pytest.raises(PolicyError, match=message):
         load_policy(PolicySource(address, timeout=0.5 if "timeout" in message else 30))
@@ -280,6 +281,7 @@ def test_a_dead_server_gets_one_message_that_keeps_its_password(cli, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_a_late_answer_is_never_taken_for_the_next_one(seen):
     released = threading.Event()
 
@@ -296,6 +298,7 @@ def test_a_late_answer_is_never_taken_for_the_next_one(seen):
         assert query(policy, seen, 0)[0, 0] == len(seen.instruction)
 
 
+@pytest.mark.slow
 def test_a_study_of_an_unseedable_server_keeps_its_episodes_and_says_what_holds(tmp_path):
     builtin, rng = load_policy("builtin"), np.random.default_rng(0)
 

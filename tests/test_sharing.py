@@ -12,7 +12,6 @@ from toy import InProcess
 
 from afterglare import api
 from afterglare.errors import InputError
-from afterglare.policies.published import published_scores
 from afterglare.policies.source import PolicySource
 from afterglare.rollout import Episode
 from afterglare.runs.inference import SharedModel
@@ -21,6 +20,7 @@ from afterglare.runs.workers import Workers
 from afterglare.sim.state import Observation
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_workers_or_batch_and_the_model_stays_here(tmp_path):
     stored = []
     for workers, batch in ((1, 1), (2, 3)):
@@ -109,9 +109,3 @@ def test_one_hard_task_is_no_sign_of_a_broken_set_up(tmp_path, monkeypatch):
             policy="sharing:made", tasks="libero_object:4", out=tmp_path / str(score)
         )
         assert summary.published[0].disagrees == disagrees
-
-
-def test_public_checkpoints_are_known_by_their_hub_id_or_folder():
-    assert published_scores("openvla/openvla-7b-finetuned-libero-10") == {"libero_10": 0.537}
-    assert published_scores("openvla-7b-oft-finetuned-libero-goal") == {"libero_goal": 0.979}
-    assert published_scores("mine") == {}

@@ -151,6 +151,7 @@ def test_ground_truth_tells_a_grasp_from_a_collision_and_a_lost_object(simulator
     assert sim.truth.lost_objects() == ["alphabet_soup_1"]
 
 
+@pytest.mark.slow
 def test_the_picture_check_catches_the_dark_floor_of_a_plain_install(monkeypatch):
     from afterglare.sim import cameras
     from afterglare.sim.simulator import Simulator

@@ -70,6 +70,7 @@ def lit_stove(simulator):
 
 
 @pytest.mark.parametrize("scene", ["mid_grasp", "lit_stove"])
+@pytest.mark.slow
 def test_a_restore_repeats_the_future_here_and_in_another_process(request, simulator, scene):
     snapshot, actions, expected = request.getfixturevalue(scene)
     sim = simulator(snapshot.task)
@@ -95,6 +96,7 @@ def test_leaving_out_any_part_breaks_replay(simulator, lit_stove, mid_grasp, par
     assert future(sim, partial, actions) != expected
 
 
+@pytest.mark.slow
 def test_an_episode_is_the_same_alone_last_and_shuffled():
     from afterglare.sim.simulator import Simulator
 

@@ -103,6 +103,7 @@ def test_a_search_that_another_light_beats_says_so(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_search_resumes_and_extends_without_repeating_an_episode(tmp_path, monkeypatch):
     whole = api.spotlight(**TOY, out=tmp_path / "whole")
     InProcess.episodes_run = []

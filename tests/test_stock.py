@@ -16,6 +16,8 @@ from afterglare.sim.gl import select_renderer
 from afterglare.sim.state import View
 from afterglare.sim.tasks import find_task
 
+pytestmark = pytest.mark.slow
+
 TRAINING_MUJOCO = "3.3.2"
 
 

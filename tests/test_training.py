@@ -75,6 +75,7 @@ def test_the_shipped_files_are_small_and_belong_together(policy):
     assert {pixels.shape for pixels in patch.pixels.values()} == {(21, 21, 3)}
 
 
+@pytest.mark.slow
 def test_attacks_differentiate_the_very_function_that_is_evaluated(policy, frames):
     images = {camera: stack[5] for camera, stack in frames.images.items()}
     acted = policy.act([Observation(images, frames.proprio[5], frames.instructions[5])], [0])
@@ -95,6 +96,7 @@ def test_a_frame_is_labelled_with_the_actions_that_follow_it(frames):
     assert np.corrcoef(moved.ravel(), commanded.ravel())[0, 1] > 0.9
 
 
+@pytest.mark.slow
 def test_interrupted_training_resumes_to_the_same_weights(demonstrations, tmp_path, monkeypatch):
     options = {"data": demonstrations.path, "steps": 60}
     whole = api.train(**options, out=tmp_path / "whole")
@@ -118,6 +120,7 @@ def test_interrupted_training_resumes_to_the_same_weights(demonstrations, tmp_pa
     assert load_policy(str(pieces)).spec.fingerprint == load_policy(str(whole)).spec.fingerprint
 
 
+@pytest.mark.slow
 def test_augmentation_changes_what_is_learnt_and_is_recorded(demonstrations, tmp_path):
     options = {"data": demonstrations.path, "steps": 2}
     folders = [
@@ -159,6 +162,7 @@ def test_each_method_climbs_in_steps_of_two_grey_levels(policy, frames, method):
     assert figures[-1] > 1.2 * figures[0]
 
 
+@pytest.mark.slow
 def test_a_patch_run_extends_to_the_same_pixels_and_says_how_it_was_made(tmp_path, policy):
     options = {"tasks": TASK, "episodes": 1, "batch_size": 2, "workers": 1}
     whole = api.optimise_patch(**options, steps=8, out=tmp_path / "whole")

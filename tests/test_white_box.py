@@ -79,6 +79,7 @@ def test_an_answer_depends_on_its_seed_and_not_on_its_batch(adapter, observation
 
 @pytest.mark.parametrize("method", OBJECTIVES)
 @pytest.mark.parametrize("kind", ADAPTERS)
+@pytest.mark.slow
 def test_each_attack_climbs_through_each_adapter(adapter, observations, kind, method):
     policy = adapter(kind)
     objective, frames = OBJECTIVES[method](policy), frames_for(policy, observations)
