@@ -164,11 +164,7 @@ def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: i
             try:
                 with clock.spent(clock.OTHER):
                     job, episode = pickle.loads(request)
-                    simulator = _open(simulators, episode.task, scenes)
-                    try:
-                        result = job(simulator, episode)
-                    finally:
-                        simulator.check_renderer()
+                    result = _vouched(job, _open(simulators, episode.task, scenes), episode)
             except Exception as raised:
                 error = raised
             with sending:
@@ -176,6 +172,14 @@ def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: i
                 pipe.send_bytes(_reply(result, error))
                 clock.seconds.clear()
     os._exit(0)
+
+
+def _vouched(job: Callable, simulator: "Simulator", episode: Episode) -> Any:
+    """A broken renderer voids the job's result, and explains any error of its own."""
+    try:
+        return job(simulator, episode)
+    finally:
+        simulator.check_renderer()
 
 
 def _reply(result: object, error: Exception | None) -> bytes:
