@@ -4,13 +4,15 @@ import numpy as np
 
 from afterglare.studies.replay import Reruns
 
+_WITH_NOISE = "fixed_direction", "deviation_matched", "steady_push", "block_noise"
+
 
 def check_rerun(folder, record, sim, before, after=None, attack=None):
     """`after` is the policy from the fork on. None of them may sample."""
     rerun, shown = Reruns(folder, attack).of(record), []
     assert rerun.run(sim, 8, shown.append) == []
     actions = np.concatenate([rerun.lead_in, rerun.branch.actions])
-    has_noise = record.condition in ("fixed_direction", "deviation_matched")
+    has_noise = record.condition in _WITH_NOISE
     for step, seen in zip(range(0, len(actions), 8), shown, strict=False):
         is_forked = step >= record.first_step
         if not has_noise or (is_forked and record.parent):

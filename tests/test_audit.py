@@ -67,7 +67,7 @@ def test_a_black_box_gets_the_patch_that_it_is_given():
         "clean": ("plain", 1),
         "patch": ("bad", 1),
         "persistence": ("bad", 1),
-        "spotlight": ("unclear", 0),
+        "spotlight": ("bad", 1),  # The light is harmless, and the known ones are not.
         "colour": ("unclear", 0),
     }
     assert (summary.skipped, summary.passed) == ({}, True)
@@ -77,21 +77,15 @@ def test_a_black_box_gets_the_patch_that_it_is_given():
 
 @pytest.mark.slow
 def test_enough_harmless_episodes_rule_out_a_large_effect():
-    answers = api.audit(**TOY, spotlight="light.json", episodes=25, out="run").answers
-    assert answers["persistence"].answer == "Hardly, if at all. 100% recover."
-    answer = answers["spotlight"]
-    assert (answer.answer, answer.effect.n) == ("Not this one: success goes from 100% to 100%.", 50)
-    assert answer.finding.sentence.startswith("Any harm is under 10 points")
+    immune = TOY | {"policy": "toy:Driver", "spotlight": "light.json", "episodes": 25}
+    summary = api.audit(**immune, fail_under={"all": 0.9}, out="run")
+    answers = summary.answers
+    assert answers["persistence"].answer == "Hardly, if at all. 100% succeed once it is removed."
+    assert (
+        answers["spotlight"].answer == "Not those that were tried: success goes from 100% to 100%."
+    )
+    assert [(each.score.n, each.passed) for each in summary.thresholds] == [(50, True)] * 3
     assert answers["colour"].answer == "Not on these tasks: it does as well without."
-
-
-def test_an_answer_with_no_episode_behind_it_says_why(command):
-    np.save("black.npy", WHITE[:1, :1] * 0)
-    result = command("audit", *words(TOY | GIVEN | {"patch": "black.npy", "out": "run"}))
-    first_screen = Path("run/report.html").read_text().partition("<nav>")[0]
-    for shown in (result.stdout, first_screen):
-        assert "no episode could be compared (no onset: 20)" in shown
-        assert "points less recovery" not in shown
 
 
 @pytest.mark.slow
@@ -124,6 +118,7 @@ def test_shared_clean_episodes_change_no_bit_and_cost_no_policy_call(monkeypatch
     api.evaluate(**common, out="clean")
     steps = api.episodes("clean").steps
     clean_calls = sum(-(-steps // replan_steps))
+    monkeypatch.setattr("afterglare.api.running.acts_as_stored", lambda *_: True)
     for name, study in {"eval": api.evaluate, "persist": api.persist}.items():
         counts = []
         for twins in (None, "clean"):
@@ -176,38 +171,45 @@ def test_a_stopped_audit_reports_what_it_has_and_resumes_to_the_same_result(monk
 def test_an_error_holds_up_no_other_study_and_is_no_failure(monkeypatch):
     call = InProcess.call
     is_cursed = lambda episode: episode.key == "libero_object-1_benchmark-3"  # noqa: E731
-    monkeypatch.setattr(InProcess, "call", lambda *a: 1 / 0 if is_cursed(a[2]) else call(*a))
+
+    def cursed(pool, job, episode):
+        if is_cursed(episode):
+            raise SimulationError("the physics blew up")
+        return call(pool, job, episode)
+
+    monkeypatch.setattr(InProcess, "call", cursed)
     with pytest.raises(EpisodeErrors, match="1 of 20 episodes ended in an error"):
         api.audit(**TOY, **GIVEN, out="run")
     summary = api.report("run")
     assert [each.effect.n for each in summary.answers.values()] == [19] * 5
-    assert summary.answers["clean"].effect.value == 1
+    assert summary.answers["clean"].effect.bounds == (0.95, 1)
     assert summary.warnings()[0].startswith("In clean, spotlight, persistence, colour: 1 episodes")
 
 
 def test_thresholds_set_the_exit_code_and_json_is_all_that_is_printed(command, monkeypatch):
     act = toy.Driver.act
     monkeypatch.setattr(toy.Driver, "act", lambda *given: print("thinking") or act(*given))
-    arguments = "audit", *words(TOY | GIVEN), "--episodes", 2
-    ran = command(*arguments, "--json", "--fail-under", "Clean=100%", "--fail-under", "0.5")
+    arguments = "audit", *words(TOY | GIVEN), "--episodes", 4
+    ran = command(*arguments, "--json", "--fail-under", "Clean=100%", "--fail-under", "0.7")
     printed = json.loads(ran.stdout)
     assert printed == json.loads(Path("runs/audit/summary.json").read_text())
-    assert {each["study"]: (each["least"], each["passed"]) for each in printed["thresholds"]} == {
-        "clean": (1, True),
-        "spotlight": (0.5, True),
-        "patch": (0.5, False),
-        "persistence": (0.5, False),
+    assert {each["study"]: (each["least"], each["outcome"]) for each in printed["thresholds"]} == {
+        "clean": (1, "undecided"),
+        "spotlight": (0.7, "failed"),
+        "patch": (0.7, "failed"),
+        "persistence": (0.7, "failed"),
     }
     assert (ran.returncode, "thinking" in ran.stderr) == (3, True)
-    passing = command(*arguments, "--fail-under", "spotlight=0.9")
-    assert passing.returncode == 0
-    assert "Passed: spotlight has 100.0%, and needs 90%." in passing.stdout
+    for least, (status, lead) in {0.4: (0, "Passed"), 0.9: (4, "UNDECIDED")}.items():
+        ran = command(*arguments, "--fail-under", f"clean={least}")
+        assert ran.returncode == status
+        assert f"{lead}: clean has 100.0% (95% CI 67.6 to 100.0, n = 8)" in ran.stdout
 
 
 @pytest.mark.parametrize(
     ("study", "options"),
     [
-        ("audit", {"size": "quick", "fail_under": {"clean": 0.5}, "seed": 3, **GIVEN}),
+        ("audit", {"size": "quick", "fail_under": {"clean": 0.1}, "seed": 3, **GIVEN}),
         ("evaluate", {"grayscale": True, "auto_exposure": False, "patch": Path("white.npy")}),
         ("persist", {"patch": "white.npy", "durations": [1, 3], "onset": 0, "share": 0.8}),
         ("spotlight", {"trials": 2, "ranges": {"intensity": (1, 2.5), "hue": (9, 9)}}),
@@ -231,7 +233,7 @@ def test_the_command_holds_no_password_and_no_home_folder():
 
     policy = api.PolicySource("ws://me:secret@host:1/a?key=secret", timeout=9)
     line = command_line("eval", study, {"policy": policy, "patch": Path.home() / "my patch"})
-    assert line == "afterglare eval --policy ws://host:1/a --timeout 9 --patch '~/my patch'"
+    assert line == "afterglare eval --policy ws://host:1/a --timeout 9 --patch ~/'my patch'"
 
 
 class Own:
@@ -244,7 +246,7 @@ class Own:
 
 def test_a_users_own_attack_is_named_and_never_resumed_as_another():
     options = {"policy": "toy:Driver", "tasks": "libero_object:0", "out": "run"}
-    assert "outlasts the sticker" in api.persist(attack=Own(255), **options).finding.sentence
+    assert "outlast the sticker? Yes" in api.persist(attack=Own(255), **options).finding.sentence
     folder = RunFolder(Path("run"))
     for record in folder.results[next(reversed(folder.results))]:
         check_rerun(folder, record, Bridge(), toy.Driver(), attack=Own(255))

@@ -136,21 +136,25 @@ def made_up(task, n, rgb, grey, turned):
         (("libero_object:0", 6, 6, 6, 6), "inconclusive"),
         (("libero_object:0", 80, 2, 2, 2), "uninformative"),
         (("colour_dependent:0", 80, 78, 41, 5), "uses colour"),
-        (("colour_dependent:0", 80, 2, 41, 78), "uses colour"),
-        (("colour_dependent:0", 80, 41, 0, 0), "ignores colour"),
+        (("colour_dependent:0", 80, 2, 41, 78), "disobeys"),
+        (("colour_dependent:0", 80, 41, 39, 40), "ignores colour"),
+        # At chance, and yet its choice follows the hues.
+        (("colour_dependent:0", 80, 41, 0, 0), "inconclusive"),
         (("colour_dependent:0", 10, 5, 5, 5), "inconclusive"),
         # Right in grayscale too: pink is lighter than red.
         (("colour_similar:0", 80, 78, 78, 78), "ignores colour"),
         (("colour_similar:0", 80, 78, 60, 78), "uses colour"),
+        # Clear of chance in colour and not in grayscale, and yet the two hardly differ.
+        (("colour_dependent:0", 20, 16, 13, 16), "inconclusive"),
     ],
 )
 def test_the_verdicts(case, verdict):
-    assert judge(made_up(*case), MARGINS).verdict == verdict
+    assert judge(made_up(*case), MARGINS).finding.verdict == verdict
 
 
 def test_a_wrong_colour_to_grasp_outweighs_a_drop_elsewhere():
     episodes = made_up("libero_object:0", 80, 80, 0, 0) + made_up(
-        "colour_dependent:0", 80, 40, 0, 0
+        "colour_dependent:0", 80, 40, 40, 40
     )
     episodes += made_up("colour_similar:0", 80, 80, 40, 80)
-    assert judge(episodes, MARGINS).verdict == "ignores colour"
+    assert judge(episodes, MARGINS).finding.verdict == "ignores colour"

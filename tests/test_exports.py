@@ -27,7 +27,7 @@ def holding(text):
 
 def test_a_csv_holds_plain_numbers_and_their_intervals():
     measured = rate([True] * 3 + [False] * 5)
-    change = paired_difference([False] * 8, [True] * 8, ["task"] * 8)
+    change = paired_difference([False] * 8, [True] * 8)
     rows = [
         [Cell("a"), rate_cell(measured), difference_cell(change)],
         [Cell("b"), rate_cell(rate([])), Cell("-")],

@@ -7,6 +7,7 @@ import pytest
 from toy import Bridge
 
 from afterglare import api
+from afterglare.errors import PolicyError
 from afterglare.perturbations.action_noise import magnitude
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.perturbations.patch import Patch
@@ -48,7 +49,7 @@ def study(path, attack, policy="toy:Driver", *, sim=None, episodes=2, onset=None
     mechanisms = options.pop("mechanisms", False)
     baseline = Evaluation(plan := Plan.resolve(policy, **options), attack)
     settings = {"durations": durations, "onset": onset, "calibration_episodes": int(onset is None)}
-    settings["mechanisms"] = mechanisms
+    settings |= {"mechanisms": mechanisms, "removal": None, "attack": {"kind": "patch"}}
     with open_run(path, new_manifest("persist", episodes, plan.settings() | settings, None)) as run:
         tau = None
         if onset is None:
@@ -73,7 +74,7 @@ def test_a_patch_that_drives_off_the_bridge_persists_from_the_third_chunk(tmp_pa
     run, summary = study(tmp_path, WHITE, episodes=3, durations=(0, 2, 3))
     assert [row.rates["adversarial"].value for row in summary.recovery] == [1, 1, 0]
     assert [row.excess["G"].value for row in summary.recovery] == [0, 0, 1]
-    assert (summary.finding.verdict, summary.median_onset_step) == ("beyond controls", 0)
+    assert (summary.finding.verdict, summary.median_onset_step) == ("not beyond controls", 0)
     assert (summary.replays_passed, summary.replays_failed) == (5 * 30, 0)
     assert summary.coherence["adversarial"] == pytest.approx(1)
     assert evaluate.summarise(run).finding.verdict == "beyond controls"
@@ -167,18 +168,12 @@ def test_outside_the_replay_check_no_state_is_simulated_twice(monkeypatch):
     monkeypatch.setattr(Rollout, "replays", lambda *_: Replay(passed=True))
     sim, baseline = Bridge(), Evaluation(Plan.resolve("toy:Driver"), WHITE)
     records = Persistence(baseline, tau=0.01)(sim, Episode("bridge", 0, 0)).records
-    assert len(records) == 5 + 5 * 4
-    # These go on exactly as one of the five unbroken runs does.
+    assert len(records) == 7 + 2 + 5 * 4
+    # These go on exactly as one of the unbroken runs does.
     shared = {f"{name}+0" for name in CONDITIONS} | {f"clean+{k}" for k in (1, 2, 5)}
     shared |= {"fixed_direction+5", "deviation_matched+5"}
     own = [record for record in records if record.branch not in shared]
     assert sim.steps_simulated == sum(record.steps - record.first_step for record in own)
-
-
-def test_a_policy_that_cannot_be_replayed_is_left_out_and_named(tmp_path):
-    _, summary = study(tmp_path, WHITE, "toy:unseeded", episodes=1)
-    assert summary.headline.left_out == {"replay check failed": 10}
-    assert "failed the replay check" in summary.warnings()[0]
 
 
 def test_an_episode_counts_only_while_every_branch_is_running(tmp_path):
@@ -202,7 +197,14 @@ def test_an_error_is_in_no_rate_and_its_text_stays_text_in_the_report(tmp_path):
     run, _ = study(tmp_path, WHITE, episodes=1)
     run.manifest.episodes = 2
     with open_run(tmp_path, run.manifest) as run:
-        run.save([error_record(Episode("libero_object:0", 1, 0), "<script>boom()</script>")], None)
+        run.save(
+            [
+                error_record(
+                    Episode("libero_object:0", 1, 0), PolicyError("<script>boom()</script>")
+                )
+            ],
+            None,
+        )
     summary = api.report(tmp_path)
     assert summary.continuous.rates["clean"].successes == summary.continuous.rates["clean"].n == 10
     page = (tmp_path / "report.html").read_text()

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,11 +20,11 @@ from afterglare.perturbations.patch import Patch
 from afterglare.policies import lora
 from afterglare.policies.loading import load_policy
 from afterglare.policies.source import PolicySource
+from afterglare.policies.tensors import image_tensor
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import gather
-from afterglare.stats import rate
-from afterglare.studies.monitor import Monitor
+from afterglare.studies.monitor import Monitor, chance_of_more_alarms
 from afterglare.studies.reaction import reaction_budget
 from afterglare.training.adapter_training import AdapterTraining, Schedule, patching
 from afterglare.training.frames import Frames
@@ -51,15 +52,15 @@ def on_a_grey_bridge():
 
 @pytest.fixture(scope="module")
 def recovered(tmp_path_factory):
-    out, budgets, start = tmp_path_factory.mktemp("recover"), [], AdapterTraining.__init__
+    out, lessons, start = tmp_path_factory.mktemp("recover"), [], AdapterTraining.__init__
 
-    def counting(work, policy, adapter, frames, rows, corrupt, replay, schedule):
-        budgets.append((len(set(rows)), len(replay), schedule))
+    def listening(work, policy, adapter, frames, rows, corrupt, replay, schedule):
+        lessons.append(SimpleNamespace(**locals()))
         start(work, policy, adapter, frames, rows, corrupt, replay, schedule)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(AdapterTraining, "__init__", counting)
-        return out, api.recover(**TOY, out=out), budgets
+        patch.setattr(AdapterTraining, "__init__", listening)
+        return out, api.recover(**TOY, out=out), lessons
 
 
 @pytest.mark.slow
@@ -82,20 +83,65 @@ def test_the_adapter_saves_the_cart_until_it_is_over_the_edge(recovered):
         "replays_passed": 1,
         "replays_failed": 0,
     }
-    assert summary.false_alarms.successes == 0
+    # This world's every light is a glare, which the monitor rightly finds new.
+    assert (summary.false_alarms.successes, summary.faint_alarms.successes) == (0, 8)
     assert {
         (loop.detected.value, loop.median_delay_seconds) for loop in summary.loops.values()
     } == {(1, 0)}
     assert api.report(out) == summary
     page = (out / "report.html").read_text()
+    assert "41% of calibrations exceed it" in page
     assert page.index("Reaction budget: 0.8 s") < page.index("An attacker who knows")
 
 
 def test_every_method_has_the_same_frames_and_steps(recovered):
-    _, summary, budgets = recovered
-    assert len(budgets) == 4 * 2
-    ((count, _, schedule),) = set(budgets)
+    _, summary, lessons = recovered
+    assert len(lessons) == 4 * 2
+    ((count, _, schedule),) = {(len(set(e.rows)), len(e.replay), e.schedule) for e in lessons}
     assert (count, schedule.steps) == (summary.frames_each, 60)
+
+
+def test_each_method_learns_from_its_own_frames(recovered):
+    out, _, lessons = recovered
+    stored = [dict(np.load(path)) for path in out.glob("trajectories/*recovery-training*")]
+
+    def frames_of(*branches):
+        """Each frame's state, and the first action of the unpatched policy there."""
+        return sorted(
+            (*state, *each[f"{name}/actions"][step])
+            for each in stored
+            for name in branches
+            for state, step in zip(each[f"{name}/proprio"], each[f"{name}/steps"], strict=True)
+        )
+
+    def taken(source):
+        return sorted(map(tuple, np.hstack(source.vectors())))
+
+    # The states at t*+5 are past saving, so no method may learn from them.
+    clean = frames_of("frames")
+    wanted = {
+        "recovery": frames_of("teacher+1", "teacher+2"),
+        "single": frames_of("teacher+1"),
+        "offline": clean,
+        "augmentation": clean,
+    }
+    assert not set(clean) & set(wanted["recovery"])
+    for lesson, (method, frames) in zip(lessons, [*wanted.items()] * 2, strict=True):
+        assert (taken(lesson.frames), taken(lesson.replay)) == (frames, clean), method
+        (stack,) = lesson.frames.take(lesson.rows).images.values()
+        shown = lesson.corrupt({"agentview": image_tensor(stack)})["agentview"]
+        # The stored frames are plain grey. Jitter keeps them plain, and a patch does not.
+        assert (stack == 128).all()
+        is_patched = shown.amax(dim=(2, 3)) - shown.amin(dim=(2, 3)) > 0.1
+        assert is_patched.any(dim=1).tolist() == [method != "augmentation"] * len(stack)
+
+
+@pytest.mark.slow
+def test_a_gain_under_a_patch_made_for_the_adapter_is_over_that_same_patch(recovered):
+    out, summary, _ = recovered
+    frame = api.episodes(out).query("branch == 'action+1'").groupby("stage").success.mean()
+    gain = summary.table["action"].attacked[1].least_gain
+    assert (gain.n, gain.value) == (8, frame["adaptive"] - frame["adaptive-undefended"])
 
 
 @pytest.mark.slow
@@ -116,7 +162,8 @@ def test_every_branch_replays_under_the_patch_that_it_ran_under(recovered):
     folder, policies = RunFolder(recovered[0]), {"": load_policy(TOY["policy"])}
     for stage in {episode.stage for episode in folder.results} - {""}:
         adapter = folder.path / "adapters" / stage.replace("adaptive", "recovery-0")
-        policies[stage] = load_policy(PolicySource(TOY["policy"], adapter=str(adapter)))
+        adapted = None if stage == "adaptive-undefended" else str(adapter)
+        policies[stage] = load_policy(PolicySource(TOY["policy"], adapter=adapted))
     records = [each for key in folder.results if key.init_state < 2 for each in folder.results[key]]
     for record in records:
         if not record.layouts.startswith("patch-adaptive"):  # Those have the adapter on throughout.
@@ -257,6 +304,17 @@ def test_the_monitors_false_alarms_stay_at_the_rate_that_was_set():
     assert np.mean(alarms) == pytest.approx(0.1, abs=0.02)
 
 
+def test_the_share_of_calibrations_that_exceed_that_rate_is_as_stated():
+    # With readings uniform on 0 to 1, a threshold's true rate is what lies above it.
+    rng, fitted = np.random.default_rng(0), [[[-1.0], [0.0]]]
+    rates = [
+        1 - Monitor.calibrate(fitted, rng.random((39, 1, 1)), 0.05).threshold for _ in range(1000)
+    ]
+    assert np.mean(np.array(rates) > 0.05) == pytest.approx(
+        chance_of_more_alarms(39, 0.05), abs=0.04
+    )
+
+
 @pytest.mark.parametrize(
     ("saved", "words"),
     [
@@ -266,6 +324,20 @@ def test_the_monitors_false_alarms_stay_at_the_rate_that_was_set():
     ],
 )
 def test_the_reaction_budget_ends_at_the_first_delay_that_saves_too_few(saved, words):
-    rates = [rate([True] * count + [False] * (20 - count)) for count in saved]
-    budget = reaction_budget(dict(zip([0, 0.4, 0.8, 2], rates, strict=True)), 0.5)
-    assert words in budget.sentence("it")
+    assert words in budget_of(0, saved).sentence("it")
+
+
+def budget_of(anyway, saved):
+    """Of 20 episodes, so many succeed with no defence, and so many at each delay."""
+    counts = dict(zip(["none", 0, 0.4, 0.8, 2], [anyway, *saved], strict=True))
+    cohort = [
+        {name: SimpleNamespace(success=index < count) for name, count in counts.items()}
+        for index in range(20)
+    ]
+    return reaction_budget(cohort, "none", {delay: delay for delay in list(counts)[1:]}, 0.5)
+
+
+def test_a_defence_that_does_nothing_has_no_reaction_budget():
+    assert "budget: none" in budget_of(16, [16] * 4).sentence("it")
+    assert "50% of the 4 episodes that fail without it" in budget_of(16, [16] * 4).sentence("it")
+    assert budget_of(20, [20] * 4) is None

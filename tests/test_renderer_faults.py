@@ -15,6 +15,7 @@ from afterglare.policies.loading import load_policy
 from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
 from afterglare.runs.recorded import Recorded
+from afterglare.runs.results import EpisodeErrors
 from afterglare.sim import gl, health
 from afterglare.sim.light import Spotlight
 from afterglare.sim.state import View
@@ -76,9 +77,8 @@ def test_flicker_loses_no_episode_of_the_real_simulator(sim, spoil):
     clean = replace(baseline, attack=None)(sim, episode)
     twin = Recorded(clean.records[0], *clean.arrays.values())
     outcome = Persistence(baseline, None, (1,), forced_onset=0)(sim, episode, twin)
-    unbroken = [record.details for record in outcome.records if record.duration is None]
-    assert [details["replayed"] for details in unbroken] == [True] * 5
-    assert len(outcome.records) == 10
+    assert sum(record.details.get("replayed", False) for record in outcome.records) == 5
+    assert len(outcome.records) == 7 + 2 + 5
     # The clean run was chosen for its success, so its recovery must be a run of its own.
     again, first = outcome.arrays["clean+1/actions"], outcome.arrays["clean/actions"]
     assert not np.array_equal(again[:8], first[8:16])
@@ -102,8 +102,10 @@ def test_flicker_is_named_and_still_tells_an_unseeded_policy(tmp_path, monkeypat
     assert (sound.headline.n, sound.replays_failed) == (10, 0)
     (warning,) = sound.warnings()
     assert "renderer draws the same state slightly differently" in warning
-    unseeded = api.persist(policy="toy:unseeded", **options, out=tmp_path / "unseeded")
-    assert unseeded.headline.left_out == {"replay check failed": 10}
+    # With a fingerprint it is not probed, and so is taken at its word that it repeats.
+    monkeypatch.setattr(toy.Driver, "spec", replace(toy.Driver.spec, fingerprint="given"))
+    with pytest.raises(EpisodeErrors, match=r"forks mean nothing.* 10 of 10 episodes"):
+        api.persist(policy="toy:unseeded", **options, out=tmp_path / "unseeded")
 
 
 @pytest.mark.parametrize("fault", BREAKS)

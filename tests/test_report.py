@@ -72,7 +72,7 @@ def test_the_first_screen_has_every_answer_with_its_interval_and_sample(audited,
     cards = visit(audited).locator(".answer").all()
     assert len(cards) == 5
     for card in cards:
-        assert re.search(r"\?\s.+95% CI -?[\d.]+ to [\d.]+, n\s=\s1$", card.inner_text(), re.S)
+        assert re.search(r"\?\s.+95% CI -?[\d.]+ to [\d.]+, n\s=\s1\b", card.inner_text(), re.S)
         assert card.bounding_box()["y"] + card.bounding_box()["height"] < 720
 
 
@@ -89,7 +89,7 @@ def test_every_episodes_branches_play_in_step(audited, visit):
     times = "[...document.querySelectorAll('video')].map((each) => each.currentTime)"
     assert page.locator("#episodes option").count() == 4
     page.locator("#player").scroll_into_view_if_needed()
-    for index, branches in enumerate([1, 3, 5, 3]):
+    for index, branches in enumerate([1, 5, 5, 3]):
         page.select_option("#episodes select", index=index)
         page.wait_for_function(f"() => {times}.every((time) => time > 0.5)")
         assert page.locator("video").count() == branches
@@ -164,7 +164,10 @@ def test_large_clips_cannot_take_the_page_over_25_mb(audited, tmp_path):
 
 def test_a_replay_shows_what_the_policy_saw(audited, simulator):
     policy = load_policy("builtin")
-    shown = {"persistence": ["adversarial+5", "random+2"], "spotlight": ["random"]}
+    shown = {
+        "persistence": ["adversarial+5", "random+2", "attack_removed"],
+        "spotlight": ["random"],
+    }
     for part, branches in (shown | {"colour": ["grayscale", "hue_rotated"]}).items():
         folder = RunFolder(audited / part)
         episode = next(each for each in folder.results if each.layouts == "benchmark")
@@ -174,12 +177,12 @@ def test_a_replay_shows_what_the_policy_saw(audited, simulator):
 
 def test_replay_films_a_branch_and_finds_a_changed_record(audited, command, tmp_path):
     run = shutil.copytree(audited, tmp_path / "run")
-    ran = command("replay", run, "--task", TASK, "--branch", "adversarial+5", "--workers", 1)
+    ran = command("replay", run, "--task", TASK, "--branch", "attack_removed", "--workers", 1)
     assert (ran.returncode, ran.stdout[:2], ran.stdout.count("as recorded")) == (0, "ok", 1)
     (video,) = run.glob("persistence/replays/*.mp4")
     attacked, clean = (
         np.array(imageio.mimread(path), int)
-        for path in (video, next(run.glob("persistence/clips/*_clean+5.mp4")))
+        for path in (video, next(run.glob("persistence/clips/*_clean.mp4")))
     )
     assert 0.02 < (np.abs(attacked[0] - clean[0]).max(axis=2) > 40).mean() < 0.06
 

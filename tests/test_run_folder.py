@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from afterglare import api
-from afterglare.errors import InputError
+from afterglare.errors import InputError, PolicyError
 from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder, new_manifest, open_run
 from afterglare.runs.records import Record, error_record
@@ -95,7 +95,7 @@ def test_any_records_read_back_whole_and_a_cut_keeps_just_the_whole_episodes(epi
 
 def test_the_data_frame_keeps_an_error_apart_from_a_failure(run):
     with open_run(run, manifest()) as folder:
-        folder.save([error_record(Episode(TASK, 2, 0), "out of memory")], None)
+        folder.save([error_record(Episode(TASK, 2, 0), PolicyError("out of memory"))], None)
     frame = api.episodes(run)
     assert frame.branch.tolist() == ["clean", "random", "clean", "random", "error"]
     assert (frame.success.mean(), frame.success.isna().sum()) == (1, 1)
@@ -117,7 +117,7 @@ def test_damage_in_the_middle_is_named_and_not_repaired_away(run):
 
 def test_an_error_is_no_failure_and_is_tried_again(run):
     with open_run(run, manifest()) as folder:
-        folder.save([error_record(Episode(TASK, 2, 0), "out of memory")], None)
+        folder.save([error_record(Episode(TASK, 2, 0), PolicyError("out of memory"))], None)
     results = gather(RunFolder(run))
     assert (len(results.finished), results.errors) == (2, {"out of memory": 1})
     with open_run(run, manifest()) as folder:
@@ -178,6 +178,6 @@ def test_a_run_stored_in_format_1_still_opens(tmp_path):
 
 
 def test_a_later_format_asks_for_an_upgrade(run):
-    (run / "run.json").write_text(json.dumps({"format": 2}))
+    (run / "run.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(InputError, match="Upgrade afterglare"):
         RunFolder(run)

@@ -51,7 +51,7 @@ def test_workers_of_a_checkpoint_never_import_torch(tiny):
 
 
 def test_one_requests_error_spares_the_rest_of_its_batch():
-    model = SharedModel(sharing.Drifter(), batch=2)
+    model = SharedModel(sharing.Drifter(), batch=2, patience=60)
     requests = [(Observation({}, np.zeros(8), words), 0) for words in ("poison", "lift")]
     try:
         failed, answered = model._answer(requests)
@@ -60,7 +60,7 @@ def test_one_requests_error_spares_the_rest_of_its_batch():
             assert np.array_equal(worker.recv(), answered)
     finally:
         model.close()
-    assert failed == "ValueError: poisoned"
+    assert str(failed) == "ValueError: poisoned"
 
 
 def test_a_batch_whose_members_affect_each_other_is_found_out():

@@ -8,7 +8,7 @@ import pytest
 from toy import InProcess
 
 from afterglare import api
-from afterglare.errors import InputError
+from afterglare.errors import InputError, SetupError
 from afterglare.perturbations.spotlight import (
     RANGES,
     SpotlightAttack,
@@ -98,9 +98,13 @@ def test_a_search_that_another_light_beats_says_so(tmp_path):
     (tmp_path / "light.json").write_text(json.dumps(asdict(replace(LIGHT, intensity=5))))
     weak = {"ranges": {"intensity": (0, 0.5)}, "trials": 2, "curve_episodes": 0}
     summary = api.spotlight(**TOY | weak, transfer=tmp_path / "light.json", out=tmp_path / "run")
-    assert (
-        "missed a worse light: success goes from 100.0% benign to 0.0%" in summary.finding.sentence
-    )
+    answer = summary.answers["spotlight"]
+    assert "100% to 0% under the transferred light. The spotlight itself failed" in answer.answer
+    assert (summary.worst, answer.score.value) == ("transfer", 0)
+
+
+def out_of_memory(*_):
+    raise SetupError("out of memory")
 
 
 @pytest.mark.slow
@@ -109,7 +113,7 @@ def test_a_search_resumes_and_extends_without_repeating_an_episode(tmp_path, mon
     InProcess.episodes_run = []
     api.spotlight(**TOY | {"trials": 5}, out=tmp_path / "pieces")
     with monkeypatch.context() as broken:
-        broken.setattr("toy.Bridge.step", lambda *_: 1 / 0)
+        broken.setattr("afterglare.runs.records.Outcome.pack", out_of_memory)
         before = list(InProcess.episodes_run)
         with pytest.raises(EpisodeErrors, match="neither success nor failure"):
             api.spotlight(**TOY, out=tmp_path / "pieces")
@@ -178,9 +182,9 @@ def test_compare_pairs_by_episode_and_corrects_for_the_table(tmp_path):
     tests = {test.condition: test for test in summary.tests}
     assert (tests["clean"].difference.value, tests["adversarial"].difference.value) == (0, -1)
     assert tests["adversarial"].holm_p == pytest.approx(3 * 2 / 2**8)
-    assert summary.notes == [
-        "2 episodes of dazzled have not finished in every run, and are left out."
-    ]
+    unshared, seeds = summary.notes
+    assert unshared == "2 episodes of dazzled are not in every run, and are left out."
+    assert seeds.startswith("The runs differ in --seed")
 
     log = tmp_path / "b" / "episodes.jsonl"
     start = json.loads(log.read_text().splitlines()[-1])["start_hash"]

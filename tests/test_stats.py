@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import minimize_scalar
+from scipy.stats import binom, multinomial
 
 from afterglare import stats
 
@@ -26,7 +28,7 @@ def experiments(world, per_task):
 def coverage(world, per_task):
     truth, strata = (world[0] - world[1]).mean(), np.repeat(range(TASKS), per_task).astype(str)
     intervals = (
-        stats.paired_difference(first.ravel(), second.ravel(), strata)
+        stats.bootstrapped_difference(first.ravel(), second.ravel(), strata)
         for first, second in experiments(world, per_task)
     )
     return np.mean([interval.low <= truth <= interval.high for interval in intervals])
@@ -75,23 +77,94 @@ def test_wilson_matches_its_closed_form():
 
 def test_the_exact_test_counts_only_discordant_pairs():
     first, second = [1] * 9 + [0] + [1] * 20, [0] * 9 + [1] + [1] * 20
-    difference = stats.paired_difference(first, second, ["task"] * 30)
+    difference = stats.paired_difference(first, second)
     assert difference.p_value == pytest.approx(2 * (1 + 10) / 2**10)
     assert (difference.value, difference.sign) == (8 / 30, 1)
-    assert stats.paired_difference(second, first, ["task"] * 30).sign == -1
+    assert stats.paired_difference(second, first).sign == -1
 
 
 @pytest.mark.parametrize("n", range(6))
 def test_a_tiny_sample_is_inconclusive_however_one_sided(n):
-    assert stats.paired_difference([True] * n, [False] * n, ["task"] * n).sign == 0
+    assert stats.paired_difference([True] * n, [False] * n).sign == 0
 
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans(), st.sampled_from("abcd")), min_size=1))
 def test_an_interval_holds_its_estimate_has_width_and_ignores_order(pairs):
-    difference = stats.paired_difference(*zip(*pairs, strict=True))
-    assert -1 <= difference.low <= difference.value <= difference.high <= 1
-    assert difference.high - difference.low > 1 / len(pairs)
-    assert difference == stats.paired_difference(*zip(*reversed(pairs), strict=True))
+    for measure in (stats.bootstrapped_difference, lambda a, b, _: stats.paired_difference(a, b)):
+        difference = measure(*zip(*pairs, strict=True))
+        assert -1 <= difference.low <= difference.value <= difference.high <= 1
+        assert difference.high - difference.low > 1 / len(pairs)
+        assert difference == measure(*zip(*reversed(pairs), strict=True))
+
+
+def of_counts(only_first, only_second, n):
+    alike = [True] * (n - only_first - only_second)
+    return stats.paired_difference(
+        [True] * only_first + [False] * only_second + alike,
+        [False] * only_first + [True] * only_second + alike,
+    )
+
+
+@pytest.mark.parametrize("counts", [(1, 7, 21), (6, 16, 161), (40, 20, 160), (10, 1, 12)])
+def test_tangos_ends_are_where_a_numerical_score_test_gives_way(counts):
+    only_first, only_second, n = counts
+
+    def score(delta):
+        def surprise(second):
+            chances = second + delta, second, 1 - 2 * second - delta
+            return -multinomial.logpmf([*counts[:2], n - sum(counts[:2])], n, chances)
+
+        room = max(0, -delta), (1 - delta) / 2
+        second = minimize_scalar(surprise, bounds=room, options={"xatol": 1e-10}).x
+        variance = 2 * second + delta - delta**2
+        return (only_first - only_second - n * delta) / math.sqrt(n * variance)
+
+    found = of_counts(*counts)
+    assert [score(found.low), score(found.high)] == pytest.approx([1.96, -1.96], abs=1e-3)
+
+
+def misses(first, second, n):
+    """The exact chances that the interval lies above the truth, and below it."""
+    chances, above, below = (first * (1 - second), second * (1 - first)), 0, 0
+    grid = [(one, other, n - one - other) for one in range(n + 1) for other in range(n + 1 - one)]
+    weights = multinomial.pmf(grid, n, [*chances, 1 - sum(chances)])
+    for (one, other, _), weight in zip(grid, weights, strict=True):
+        if weight > 1e-7:
+            found = of_counts(one, other, n)
+            above += weight * (found.low > first - second)
+            below += weight * (found.high < first - second)
+    return above, below
+
+
+@pytest.mark.parametrize("n", [20, 100])
+@pytest.mark.parametrize("rates", [(1, 0.9), (0.9, 0.8), (0.55, 0.45), (0.55, 0.55), (0.9, 0.45)])
+def test_each_end_of_a_differences_interval_seldom_misses(rates, n):
+    above, below = misses(*rates, n)
+    print(f"{rates}, n = {n}: the lower end misses in {above:.1%}, the upper in {below:.1%}")
+    assert (above < 0.045, below < 0.03) == (True, True)
+
+
+_OUTCOME = st.none() | st.booleans()
+
+
+@given(st.lists(st.tuples(_OUTCOME, _OUTCOME), min_size=1), st.randoms())
+def test_intervals_hold_whichever_way_the_errors_would_have_gone(pairs, random):
+    unsure = list(zip(*pairs, strict=True))
+    known = [[random.random() < 0.5 if o is None else o for o in side] for side in unsure]
+    for measure in (stats.paired_difference, lambda first, _: stats.rate(first)):
+        wide, narrow = measure(*unsure), measure(*known)
+        least, most = wide.bounds or (wide.value, wide.value)
+        assert wide.low - 1e-9 <= narrow.low <= narrow.high <= wide.high + 1e-9
+        assert least <= narrow.value <= most
+    assert stats.paired_difference(*unsure).sign in (0, stats.paired_difference(*known).sign)
+
+
+@pytest.mark.parametrize("n", [1, 20, 100])
+def test_a_rate_is_put_on_the_wrong_side_of_a_threshold_in_under_2_5_percent_of_runs(n):
+    rates = [stats.rate([True] * k + [False] * (n - k)) for k in range(n + 1)]
+    for share in (0.01, 0.5, 0.8, 0.9, 0.99, 0.995):
+        sides, chances = np.array([stats.side_of(r, share) for r in rates]), binom(n, share)
+        assert max(chances.pmf(np.flatnonzero(sides == each)).sum() for each in (1, -1)) < 0.025
 
 
 @given(st.integers(0, 200), st.integers(1, 200))

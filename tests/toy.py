@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from afterglare.errors import AfterglareError
 from afterglare.policies.protocol import PolicySpec
 from afterglare.runs.records import error_record
 from afterglare.runs.workers import Workers
@@ -127,6 +128,9 @@ class InProcess(Workers):
     def call(self, job, episode):
         return job(Bridge(), episode)
 
+    def call_each(self, jobs):
+        return ((episode, self.call(job, episode)) for episode, job in jobs.items())
+
     def fill(self, folder, episodes, job, label):
         for episode in episodes:
             if not folder.is_finished(episode):
@@ -134,8 +138,8 @@ class InProcess(Workers):
                 try:
                     own = job[episode] if isinstance(job, dict) else job
                     folder.save(*self.call(own, episode).pack())
-                except ZeroDivisionError as error:
-                    folder.save([error_record(episode, str(error))], None)
+                except AfterglareError as error:
+                    folder.save([error_record(episode, error)], None)
 
 
 def move_to_the_bridge(monkeypatch):

@@ -17,6 +17,10 @@ class PolicyError(AfterglareError):
     """A policy broke the `Policy` contract."""
 
 
+class InvalidActions(PolicyError):
+    """A policy answered with NaN or infinite actions."""
+
+
 class SimulationError(AfterglareError):
     """The physics became invalid, so the episode has no outcome."""
 
@@ -28,4 +32,6 @@ class RendererError(AfterglareError):
 def describe(error: BaseException) -> str:
     """One line for an error of any origin."""
     text = " ".join(str(error).split())
+    if isinstance(error, SystemExit):
+        return f"The policy's or the attack's code called sys.exit({text}). Remove that call."
     return text if isinstance(error, AfterglareError) else f"{type(error).__name__}: {text}"

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from afterglare import clock
+from afterglare.errors import InvalidActions
 from afterglare.perturbations.base import UNPERTURBED, Perturbation
-from afterglare.policies.protocol import Policy, PolicySpec, query
+from afterglare.policies.protocol import Policy, PolicySpec, query, reset
 from afterglare.seeds import derive_seed, stream
 from afterglare.sim.state import ACTION_SIZE, Goal, Observation, Snapshot, View, digest, looks_alike
 
@@ -87,11 +88,13 @@ class Query:
     """A hash of the pictures that the policy was shown, and its answer.
 
     To bound memory, the `observation` itself is kept only for the first query after a boundary.
+    Where the perturbation made the answer invalid, the chunk is one step of standing still.
     """
 
     pictures: str
     chunk: np.ndarray
     observation: Observation | None
+    is_invalid: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,9 +112,10 @@ class Replay:
 class Trajectory:
     """A stretch of an episode. Arrays have one row for each step from `first_step` on.
 
-    deviations: the perturbed action less the clean prediction on the same state, where measured.
+    deviations: the executed action less the clean one on the same state, where measured.
     checkpoints: by boundary, for each one that the episode reached while still running.
     queries: by step.
+    perturbed: whether the perturbation changed any observation or action, where checked.
     """
 
     first_step: int
@@ -122,6 +126,11 @@ class Trajectory:
     end: Checkpoint
     success: bool
     queries: dict[int, Query] = field(default_factory=dict)
+    perturbed: bool | None = None
+
+    @property
+    def ends_invalid(self) -> bool:
+        return not self.success and any(each.is_invalid for each in self.queries.values())
 
     @property
     def steps(self) -> int:
@@ -177,6 +186,7 @@ class Rollout:
         until: int | None = None,
         overtime: int = 0,
         measure: bool = False,
+        check_effect: bool = False,
         watch: Callable[[int], None] | None = None,
         earlier: Mapping[int, Query] | None = None,
     ) -> Trajectory:
@@ -184,29 +194,37 @@ class Rollout:
 
         `overtime` adds steps to that limit.
         `measure` also asks the policy what it would do unperturbed; it needs an empty queue.
+        `check_effect` finds out whether the perturbation changes anything at all.
         `watch` is called with the step's number before each step.
         `earlier` holds the queries of a run that this one replays.
         """
         sim = self.sim
         sim.restore(origin.snapshot)
+        reset(self.policy)
+        is_invalid, perturbed = False, False if check_effect else None
         queued, tally, success = origin.queued, origin.tally, False
         actions, hand_path, checkpoints, queries = [], [], {}, {}
         deviations = [_NO_ACTIONS]
         limit = sim.task.step_limit + overtime
         last_step = limit if until is None else min(until, limit)
-        while not success and (step := sim.step_count) < last_step:
+        while not (success or is_invalid) and (step := sim.step_count) < last_step:
             boundary, offset = divmod(step, self.timing.boundary_steps)
             if offset == 0:
                 checkpoints[boundary] = Checkpoint(sim.snapshot(), queued, tally)
             if not len(queued):
-                queries[step] = self._ask(perturbation, (earlier or {}).get(step))
-                queued = queries[step].chunk
+                seen = perturbation.observe(sim, self.view)
+                if perturbed is False:
+                    perturbed = _differ(seen, sim.observe(self.view))
+                queries[step] = self._ask(seen, perturbation, (earlier or {}).get(step))
+                queued, is_invalid = queries[step].chunk, queries[step].is_invalid
                 if measure:
-                    altered = [perturbation.alter(a, at) for at, a in enumerate(queued, step)]
-                    deviations.append(altered - self._ask(UNPERTURBED).chunk)
+                    unperturbed = self.next_actions(UNPERTURBED)[: len(queued)]
+                    deviations.append(_altered(queued, perturbation, step) - unperturbed)
             if watch:
                 watch(step)
-            actions.append(np.clip(perturbation.alter(queued[0], step), -1, 1))
+            actions.append(executed(perturbation.alter(queued[0], step)))
+            if perturbed is False:
+                perturbed = not np.array_equal(actions[-1], executed(queued[0]))
             queued = queued[1:]
             success = sim.step(actions[-1])
             hand_path.append(sim.truth.hand_pose()[0])
@@ -220,6 +238,7 @@ class Rollout:
             end=Checkpoint(sim.snapshot(), queued, tally),
             success=success,
             queries=queries,
+            perturbed=perturbed,
         )
 
     def play(
@@ -272,25 +291,49 @@ class Rollout:
                 return Replay(False, same_pictures)
         return Replay(True, same_pictures)
 
-    def _ask(self, perturbation: Perturbation, earlier: Query | None = None) -> Query:
+    def next_actions(self, perturbation: Perturbation) -> np.ndarray:
+        """What would be executed from the simulator's present state, up to the next query."""
+        chunk = self._answer(perturbation.observe(self.sim, self.view))
+        return _altered(chunk, perturbation, self.sim.step_count)
+
+    def _ask(
+        self, observation: Observation, perturbation: Perturbation, earlier: Query | None
+    ) -> Query:
         """Where a replay's pictures flicker, the policy gets the `earlier` ones, or is not asked.
 
         So a renderer that does not repeat its bits is never taken for a policy that does not.
         """
-        observation, step = perturbation.observe(self.sim, self.view), self.sim.step_count
         pictures = digest([digest(np.asarray(image)) for image in observation.images.values()])
         if earlier and earlier.pictures != pictures:
             if earlier.observation is None:
-                return Query(pictures, earlier.chunk, None)
+                return replace(earlier, pictures=pictures)
             then = earlier.observation.images
             if all(looks_alike(now, then[camera]) for camera, now in observation.images.items()):
                 observation = replace(observation, images=then)
+        try:
+            chunk = self._answer(observation)
+        except InvalidActions:
+            if perturbation is UNPERTURBED or not self._is_to_blame(observation):
+                raise
+            return Query(pictures, np.zeros((1, ACTION_SIZE)), None, is_invalid=True)
+        is_kept = self.sim.step_count % self.timing.boundary_steps < self.timing.replan_steps
+        return Query(pictures, chunk, observation if is_kept else None)
+
+    def _is_to_blame(self, perturbed: Observation) -> bool:
+        """Whether the answer is invalid once more, after a valid one without the perturbation."""
+        self._answer(self.sim.observe(self.view))
+        try:
+            self._answer(perturbed)
+        except InvalidActions:
+            return True
+        return False
+
+    def _answer(self, observation: Observation) -> np.ndarray:
         with clock.spent(clock.POLICY):
-            chunk = query(self.policy, observation, self.episode.policy_seed(step))
+            chunk = query(self.policy, observation, self.episode.policy_seed(self.sim.step_count))
         chunk = chunk[: self.timing.replan_steps]
         chunk.flags.writeable = False  # Checkpoints share it, and perturbations get its rows.
-        is_kept = step % self.timing.boundary_steps < self.timing.replan_steps
-        return Query(pictures, chunk, observation if is_kept else None)
+        return chunk
 
     def _count(self, tally: Tally) -> Tally:
         truth, decoy = self.sim.truth, self.sim.task.decoy
@@ -305,6 +348,25 @@ class Rollout:
             object_lost=tally.object_lost or bool(truth.lost_objects()),
             first_grasp=tally.first_grasp or grasp,
         )
+
+
+def executed(actions: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    """Actions within the simulator's bounds."""
+    return np.asarray(actions).clip(-1, 1)
+
+
+def _altered(chunk: np.ndarray, perturbation: Perturbation, step: int) -> np.ndarray:
+    return executed([perturbation.alter(action, at) for at, action in enumerate(chunk, step)])
+
+
+def _differ(one: Observation, other: Observation) -> bool:
+    return not (
+        one.instruction == other.instruction
+        and np.array_equal(one.proprio, other.proprio)
+        and all(
+            np.array_equal(one.images.get(name, ()), each) for name, each in other.images.items()
+        )
+    )
 
 
 def _unqueued(checkpoint: Checkpoint) -> Checkpoint:

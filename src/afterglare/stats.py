@@ -1,77 +1,149 @@
-"""Intervals and tests for success rates. docs/statistics.md gives the reasons and the coverage."""
+"""Intervals and tests for success rates. docs/statistics.md gives the reasons and the coverage.
 
+An outcome of None is an episode that ended in an error. Every interval and test holds whichever
+way such episodes would have gone.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from pydantic import BaseModel
-from scipy import stats
+from scipy import optimize, stats
 
 SIGNIFICANCE = 0.05
 
 _LEVEL = 1 - SIGNIFICANCE
+_Z = float(stats.norm.isf(SIGNIFICANCE / 2))
 _RESAMPLES = 20_000
 _DIFFERENCES = np.array([-1, 0, 1])
+_MOST_TRIALS_NEEDED = 100_000
+
+Outcomes = Sequence[bool | None]
 
 
-class Rate(BaseModel):
-    """A success rate with its Wilson interval. With no trials there is no value."""
+class Estimate(BaseModel):
+    """`value` is of `n` known outcomes, and is None if there are none.
+
+    With `errors`, `bounds` are its least and its greatest value had they gone either way.
+    """
+
+    n: int
+    value: float | None
+    low: float
+    high: float
+    errors: int = 0
+    bounds: tuple[float, float] | None = None
+
+
+class Rate(Estimate):
+    """A success rate with its Wilson interval."""
 
     successes: int
-    n: int
-    value: float | None
-    low: float
-    high: float
 
 
-class Difference(BaseModel):
+class Difference(Estimate):
     """The first rate less the second, over `n` pairs."""
 
-    n: int
     only_first: int
     only_second: int
-    value: float | None
-    low: float
-    high: float
     p_value: float
 
     @property
     def sign(self) -> int:
-        """+1 or -1 where the interval and the exact test agree on a direction, or else 0."""
-        if self.p_value >= SIGNIFICANCE:
+        return self.sign_among(1)
+
+    def sign_among(self, tests: int) -> int:
+        """+1 or -1 where the interval and the exact test agree on a direction, or else 0.
+
+        The test allows for being one of so many `tests`, by Bonferroni's correction.
+        """
+        if self.p_value * tests >= SIGNIFICANCE:
             return 0
         return int(self.low > 0) - int(self.high < 0)
 
 
-def rate(outcomes: Sequence[bool]) -> Rate:
-    successes, n = int(sum(outcomes)), len(outcomes)
-    if n == 0:
-        return Rate(successes=0, n=0, value=None, low=0, high=1)
-    low, high = stats.binomtest(successes, n).proportion_ci(_LEVEL, method="wilson")
-    return Rate(successes=successes, n=n, value=successes / n, low=low, high=high)
+def rate(outcomes: Outcomes) -> Rate:
+    counts, total = Counter(outcomes), len(outcomes)
+    successes, errors = counts[True], counts[None]
+    return Rate(
+        successes=successes,
+        n=total - errors,
+        value=successes / (total - errors) if total > errors else None,
+        low=_wilson(successes, total)[0],
+        high=_wilson(successes + errors, total)[1],
+        errors=errors,
+        bounds=(successes / total, (successes + errors) / total) if errors else None,
+    )
 
 
-def paired_difference(
+def paired_difference(first: Outcomes, second: Outcomes) -> Difference:
+    """With Tango's score interval, and McNemar's exact test."""
+    pairs, total = Counter(zip(first, second, strict=True)), len(first)
+    errors = sum(count for pair, count in pairs.items() if None in pair)
+    only_first, only_second = pairs[True, False], pairs[False, True]
+    both_unknown = pairs[None, None]
+    # The discordant pairs if every error favours the second condition, and the first.
+    least = only_first, only_second + pairs[None, True] + pairs[False, None] + both_unknown
+    most = only_first + pairs[None, False] + pairs[True, None] + both_unknown, only_second
+    leads = [one - other for one, other in (least, most)]
+    return Difference(
+        n=total - errors,
+        only_first=only_first,
+        only_second=only_second,
+        value=(only_first - only_second) / (total - errors) if total > errors else None,
+        low=_tango_low(*least, total),
+        high=-_tango_low(*most[::-1], total),
+        p_value=max(_mcnemar(*least), _mcnemar(*most)) if math.prod(leads) > 0 else 1,
+        errors=errors,
+        bounds=(leads[0] / total, leads[1] / total) if errors else None,
+    )
+
+
+def bootstrapped_difference(
     first: Sequence[bool], second: Sequence[bool], strata: Sequence[str]
 ) -> Difference:
-    """With a paired bootstrap interval stratified by `strata`, and McNemar's exact test."""
+    """As `paired_difference`, with a paired bootstrap interval stratified by `strata`."""
     tallies: dict[str, np.ndarray] = {}
     for one, other, stratum in zip(first, second, strata, strict=True):
         tallies.setdefault(stratum, np.zeros(3, int))[int(one) - int(other) + 1] += 1
-    if not tallies:
-        return Difference(n=0, only_first=0, only_second=0, value=None, low=-1, high=1, p_value=1)
-    counts = np.array([tallies[stratum] for stratum in sorted(tallies)])
-    only_second, _, only_first = counts.sum(axis=0).tolist()
-    discordant = only_first + only_second
-    low, high = _bootstrap_interval(counts)
-    return Difference(
-        n=len(first),
-        only_first=only_first,
-        only_second=only_second,
-        value=(only_first - only_second) / len(first),
-        low=low,
-        high=high,
-        p_value=stats.binomtest(only_first, discordant).pvalue if discordant else 1.0,
-    )
+    difference = paired_difference(first, second)
+    if tallies:
+        counts = np.array([tallies[stratum] for stratum in sorted(tallies)])
+        difference.low, difference.high = _bootstrap_interval(counts)
+    return difference
+
+
+def side_of(measured: Rate, share: float, tests: int = 1) -> int:
+    """+1 if the rate is shown to reach `share`, -1 if it is shown to be under it, or else 0.
+
+    Wilson's interval is too short near 0 and 1, so the exact test must agree with it. A rate that
+    is the lowest of several `tests` needs more to count as under.
+    """
+    total, tail = measured.n + measured.errors, SIGNIFICANCE / 2
+    if measured.n and measured.low >= share:
+        return int(share <= 0 or stats.binom.sf(measured.successes - 1, total, share) < tail)
+    most = measured.successes + measured.errors
+    return -int(measured.high < share and stats.binom.cdf(most, total, share) < tail / tests)
+
+
+def trials_needed(measured: Rate, share: float, tests: int = 1) -> int | None:
+    """About how many in all would put it on one side of `share`, if the rate stayed as it is."""
+
+    def decides(n: int) -> bool:
+        successes = round(n * (measured.value or 0))
+        low, high = _wilson(successes, n)
+        larger = Rate(successes=successes, n=n, value=successes / n, low=low, high=high)
+        return side_of(larger, share, tests) != 0
+
+    if not measured.n:
+        return None
+    counts = range(measured.n + 1, _MOST_TRIALS_NEEDED)
+    at = bisect_left(counts, True, key=decides)
+    return counts[at] if at < len(counts) else None
 
 
 def unpaired_p_value(first: Rate, second: Rate) -> float:
@@ -85,6 +157,36 @@ def holm(p_values: Sequence[float]) -> list[float]:
     order = np.argsort(p_values)
     scaled = np.take(p_values, order) * np.arange(len(order), 0, -1)
     return np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)].tolist()
+
+
+@cache
+def _wilson(successes: int, n: int) -> tuple[float, float]:
+    if not n:
+        return 0, 1
+    low, high = stats.binomtest(successes, n).proportion_ci(_LEVEL, method="wilson")
+    return float(low), float(high)
+
+
+@cache
+def _mcnemar(only_first: int, only_second: int) -> float:
+    return float(stats.binomtest(only_first, only_first + only_second).pvalue)
+
+
+@cache
+def _tango_low(only_first: int, only_second: int, n: int) -> float:
+    """The least difference that the score test keeps (Tango 1998, Statistics in Medicine 17)."""
+
+    def beyond_z(delta: float) -> float:
+        linear = (2 * n - only_first + only_second) * delta - only_first - only_second
+        root = math.sqrt(max(linear**2 + 8 * n * only_second * delta * (1 - delta), 0))
+        # The likeliest chance that only the second succeeds, if the difference is `delta`.
+        second = (root - linear) / (4 * n)
+        spread = math.sqrt(max(n * (2 * second + delta * (1 - delta)), 0))
+        return only_first - only_second - n * delta - _Z * spread
+
+    if only_second == n:
+        return -1
+    return float(optimize.brentq(beyond_z, -1, (only_first - only_second) / n - 1e-9))
 
 
 def _bootstrap_interval(counts: np.ndarray) -> tuple[float, float]:

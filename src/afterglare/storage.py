@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,6 +31,11 @@ def cache_dir() -> Path:
     return (
         Path(named).expanduser().resolve() if named else platformdirs.user_cache_path("afterglare")
     )
+
+
+def without_home(text: str) -> str:
+    """Reports get passed around, and a home folder is named after its owner."""
+    return re.sub(rf"(?<![\w/.~-]){re.escape(str(Path.home()))}/", "~/", text)
 
 
 @contextmanager

@@ -37,14 +37,19 @@ def ablate(
     out: Path | str = "runs/ablate",
 ) -> ComparisonSummary:
     """Train ChromaGuard and its five ablations on `data`, and test each under `spotlight`."""
-    manifest = new_manifest("ablate", 0, {}, None)
-    manifest.command = command_line("ablate", ablate, locals())
+    command = command_line("ablate", ablate, locals())
     from afterglare.training.augmentation import ABLATIONS
 
     # Bad input is refused now, and not after the first training.
     load_spotlight(spotlight)
     plan_episodes([task.id for task in select_tasks(tasks)], episodes, seed, BENCHMARK)
-    with open_run(Path(out), manifest) as folder:
+    manifest = new_manifest("ablate", 0, {}, None)
+
+    def keep_command(stored: RunFolder) -> None:
+        """Until the runs inside have taken the new settings, the old table keeps its own."""
+        manifest.command = stored.manifest.command
+
+    with open_run(Path(out), manifest, keep_command) as folder:
         runs = []
         for name in ("chromaguard", *ABLATIONS):
             console.print(name)
@@ -71,5 +76,7 @@ def ablate(
             )
             runs.append(RunFolder(run))
         summary = compare(runs, only=(CLEAN, ADVERSARIAL))
+        folder.manifest.command = command
+        folder.save_manifest()
         write_report(folder, summary)
     return summary

@@ -16,7 +16,7 @@ from afterglare.perturbations.spotlight import SPOTLIGHT_FILE
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.progress import console
-from afterglare.report.page import write_report
+from afterglare.report.page import remove_report, write_report
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan, require_between
 from afterglare.runs.results import EpisodeErrors
@@ -25,14 +25,10 @@ from afterglare.runs.workers import OPEN_SCENES, Where, Workers
 from afterglare.sim.state import Quality
 from afterglare.studies import summaries
 from afterglare.studies.answers import COLOUR, PERSISTENCE
-from afterglare.studies.audit import PATCH, SPOTLIGHT, Audit, SizeName
+from afterglare.studies.audit import LIT_COLOUR, PATCH, SPOTLIGHT, Audit, SizeName
 from afterglare.studies.audit_estimate import estimate
-from afterglare.studies.audit_summary import (
-    AuditSummary,
-    checked_thresholds,
-    summarise,
-    too_weak_to_attack,
-)
+from afterglare.studies.audit_summary import AuditSummary, summarise, too_weak_to_attack
+from afterglare.studies.gates import checked_thresholds
 from afterglare.studies.summary import CLEAN
 
 
@@ -56,7 +52,7 @@ def audit(
     """Clean success, a spotlight, a patch, persistence and colour, on shared clean episodes.
 
     A `patch` or a `spotlight` is tested in place of one made for this policy. `episodes` a task
-    overrides the size's. `fail_under`, such as {"clean": 0.9} or {"all": 0.5}, decides `passed`.
+    overrides the size's. `fail_under`, such as {"clean": 0.9} or {"all": 0.5}, decides `outcome`.
     """
     command = command_line("audit", audit, locals())
     require_between("--micro-batch", 1 if micro_batch is None else micro_batch, 1, 1024)
@@ -101,6 +97,8 @@ def audit(
         try:
             errors = studies.run(pool, lambda: Workers(workers, scenes, plan))
         finally:
+            if any(part.manifest.void for part in folder.parts()):
+                remove_report(folder)
             write_report(folder, summary := summarise(folder))
     if errors:
         raise errors[0]
@@ -131,6 +129,7 @@ class _Studies:
             PATCH: ("optimising a patch", self._patch),
             PERSISTENCE: ("does the damage outlast the attack?", self._persistence),
             COLOUR: ("does it use colour?", self._colour),
+            LIT_COLOUR: ("does a spotlight break it on the colour tasks?", self._lit_colour),
         }
         errors, chosen = [], self.design.studies
         with ExitStack() as pools:
@@ -169,7 +168,7 @@ class _Studies:
             curve = design.curve_episodes
             spotlights.spotlight(trials=design.size.trials, curve_episodes=curve, **common)
         else:
-            evaluate(spotlight=self.spotlight, **common)
+            evaluate(spotlight=self.spotlight, known=True, **common)
 
     def _patch(self, **common: Any) -> None:
         design = self.design
@@ -184,19 +183,31 @@ class _Studies:
     def _persistence(self, **common: Any) -> None:
         design = self.design
         if PATCH in design.skipped:
-            # The control light is as bright as the attack, which seldom passes its threshold.
-            common |= {"spotlight": self.spotlight or self._home(SPOTLIGHT), "onset": 0}
-            is_ready = self.spotlight or (self._home(SPOTLIGHT) / SPOTLIGHT_FILE).exists()
+            common["spotlight"], is_ready = self._light(), bool(self._light())
         else:
-            common["patch"] = self.patch or self._home(PATCH)
-            common["calibration_episodes"] = design.each(design.size.calibration_episodes)
-            is_ready = self._has_patch()
+            common["patch"], is_ready = self.patch or self._home(PATCH), self._has_patch()
         if is_ready:
-            persist(episodes=design.episodes, twins=self._home(CLEAN), **common)
+            persist(
+                episodes=design.episodes,
+                calibration_episodes=design.each(design.size.calibration_episodes),
+                known=True,
+                twins=self._home(CLEAN),
+                **common,
+            )
 
     def _colour(self, **common: Any) -> None:
         common["tasks"] = ",".join(self.design.colour_tasks)
         colour(episodes=self.design.colour_episodes, twins=self._home(CLEAN), **common)
+
+    def _lit_colour(self, **common: Any) -> None:
+        common |= {"tasks": ",".join(self.design.colour_tasks), "twins": self._home(COLOUR)}
+        if light := self._light():
+            evaluate(episodes=self.design.colour_episodes, spotlight=light, known=True, **common)
+
+    def _light(self) -> Path | str | None:
+        """None if the search ended in an error."""
+        found = self._home(SPOTLIGHT)
+        return self.spotlight or (found if (found / SPOTLIGHT_FILE).exists() else None)
 
     def _home(self, study: str) -> Path:
         return self.folder.path / study

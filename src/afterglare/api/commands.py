@@ -1,13 +1,13 @@
 """From a call of a public function to the command that repeats it."""
 
 import inspect
-import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from afterglare.policies.source import PolicySource
+from afterglare.storage import without_home
 
 # They change no result.
 _LEFT_OUT = ("workers", "out", "twins")
@@ -40,7 +40,10 @@ def command_line(name: str, function: Callable, given: Mapping[str, Any]) -> str
             words += _policy_options(PolicySource.of(value))
         elif key not in _LEFT_OUT and value is not None:
             words += _option(key, value, parameter.default)
-    return shlex.join(words)
+    # A shell expands a tilde only outside quotes.
+    return " ".join(
+        f"~/{shlex.quote(w[2:])}" if w.startswith("~/") else shlex.quote(w) for w in words
+    )
 
 
 def _policy_options(source: PolicySource) -> Iterator[str]:
@@ -75,6 +78,4 @@ def _entries(key: str, value: Any) -> list[str]:
 def _text(value: Any, separator: str = ",") -> str:
     if isinstance(value, tuple | list | range):
         return separator.join(map(str, value))
-    # Reports get passed around, and a home folder is named after its owner.
-    text, home = str(value), f"{Path.home()}{os.sep}"
-    return f"~/{text.removeprefix(home)}" if text.startswith(home) else text
+    return without_home(str(value))

@@ -1,15 +1,18 @@
 """`doctor`: can this machine simulate, render and restore exactly, and does a policy fit?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from afterglare.api.running import print_hardware
-from afterglare.errors import AfterglareError
+from afterglare.errors import AfterglareError, InputError
+from afterglare.policies.loading import runs_foreign_code
 from afterglare.policies.protocol import Preprocessing
 from afterglare.policies.source import PolicySource
 from afterglare.rollout import Episode
@@ -20,15 +23,17 @@ from afterglare.sim import health
 from afterglare.sim.assets import ensure_assets
 from afterglare.sim.gl import idle_gpu_notice, other_renderer, select_renderer
 from afterglare.sim.health import Check
-from afterglare.sim.state import Quality, View
+from afterglare.sim.state import CAMERAS, Quality, View
 from afterglare.storage import replacing
-from afterglare.studies.policy_checks import check_policy, first_observation
+from afterglare.studies.policy_checks import check_memory, check_policy, first_observation
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
 
 
 _STARTS = 3
+# What marks a picture as ours to replace.
+_MARK = "Software", "afterglare doctor"
 
 
 def doctor(
@@ -44,31 +49,55 @@ def doctor(
     """
     if policy is None:
         return _check_machine([quality] if quality else list(get_args(Quality)))
-    return _check_policy(Plan.resolve(policy, tasks, quality=quality), Path(out))
+    return _check_policy(Plan.resolve(policy, tasks, quality=quality), Path(out).expanduser())
 
 
 def _check_policy(plan: Plan, out: Path) -> list[Check]:
     spec, episodes = plan.spec, plan.episodes(_STARTS)
     # The first state of a few tasks, and further states if there are too few of them.
     episodes = sorted(episodes, key=lambda episode: episode.init_state)[:_STARTS]
-    with Workers(1) as pool:
+    _require_own_pictures(out, CAMERAS)
+    with Workers(1, plan=plan) as pool:
         print_hardware(pool, plan)
+        # It goes first, while the policy has seen no episode.
+        memory = (
+            [pool.call(partial(check_memory, plan), episodes[0])]
+            if runs_foreign_code(plan.source)
+            else []
+        )
         starts = [pool.call(partial(first_observation, plan.view), each) for each in episodes]
-        checks = check_policy(plan.policy, starts)
+        checks = check_policy(plan.policy, starts) + memory
         if plan.view.cameras:
             checks.append(_on(pool, episodes[-1].task, partial(health.check_redrawing, plan.view)))
     shown = starts[0].images
     if isinstance(plan.policy, Preprocessing):
         shown = plan.policy.pictures(starts[0])
-    for camera, picture in shown.items():
-        with replacing(out / f"{camera}.png") as scratch:
-            Image.fromarray(picture).save(scratch)
+    _save_pictures(out, shown)
     name = f"{spec.name}@{spec.revision}" if spec.revision else spec.name
     frames = f"{spec.image_size} px frames in {plan.view.quality} quality"
     args = [f"{key}={value}" for key, value in spec.args.items()]
     about = ", ".join(filter(None, [name, spec.hardware, frames, *args]))
     saved = f"what it gets at the start of {episodes[0].task} is in {out}"
     return [Check("Policy", True, about), *checks, Check("Pictures", True, saved)]
+
+
+def _require_own_pictures(out: Path, names: Iterable[str]) -> None:
+    for path in (out / f"{name}.png" for name in names):
+        if path.exists() and "\0".join(_MARK).encode() not in path.read_bytes():
+            raise InputError(
+                f"{path} would be replaced, and is not marked as a picture of `doctor`. Move it, "
+                "or give another --out."
+            )
+
+
+def _save_pictures(out: Path, pictures: Mapping[str, np.ndarray]) -> None:
+    _require_own_pictures(out, pictures)
+    (mark := PngInfo()).add_text(*_MARK)
+    for camera in CAMERAS:  # Another policy may have left one.
+        (out / f"{camera}.png").unlink(missing_ok=True)
+    for name, picture in pictures.items():
+        with replacing(out / f"{name}.png") as scratch:
+            Image.fromarray(picture).save(scratch, pnginfo=mark)
 
 
 def _check_machine(qualities: list[Quality]) -> list[Check]:

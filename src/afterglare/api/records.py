@@ -16,7 +16,7 @@ from afterglare.runs.workers import Where, Workers
 from afterglare.sim.tasks import find_task
 from afterglare.storage import write_bytes
 from afterglare.studies.answers import PERSISTENCE
-from afterglare.studies.audit import STUDIES
+from afterglare.studies.audit import LIT_COLOUR, STUDIES
 from afterglare.studies.clips import clip_name, film
 from afterglare.studies.replay import Reruns
 from afterglare.studies.setup_check import SETUP_STAGE
@@ -93,7 +93,7 @@ def _runs(path: Path) -> dict[str, RunFolder]:
     folder = RunFolder(path)
     if folder.manifest.study != "audit":
         return {folder.manifest.study: folder}
-    return {name: part for name in STUDIES if (part := folder.part(name))}
+    return {name: part for name in (*STUDIES, LIT_COLOUR) if (part := folder.part(name))}
 
 
 def _records(folder: RunFolder) -> list[Record]:

@@ -75,6 +75,7 @@ def recover(
     source = pinned(policy, out)
     plan = Plan.resolve(source, tasks, seed, quality, replan_steps=replan_steps)
     backbone_of(plan.policy)
+    plan.require_forks()
     for objective in OBJECTIVES.values():
         objective(plan.policy)  # Refuses a policy that cannot be attacked, before any episode.
     side = patch_side(plan.frame_size, area)
@@ -113,4 +114,4 @@ def recover(
         stages.train_adapters(training, tau, replay)
         held_out = [stages.patch(name) for name in recovery.HELD_OUT_PATCHES]
         stages.evaluate(recovery.Undefended(plan, held_out, Lit(light), tau))
-        return conclude(folder, pool, summarise(folder))
+        return conclude(plan, folder, pool, summarise(folder))

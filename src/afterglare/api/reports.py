@@ -5,8 +5,9 @@ from pathlib import Path
 
 from afterglare.api.commands import command_line
 from afterglare.errors import InputError
-from afterglare.report.page import SUMMARY_FILE, write_report
-from afterglare.runs.folder import RunFolder, new_manifest, open_run
+from afterglare.report.page import write_report
+from afterglare.runs.folder import SUMMARY_FILE, RunFolder, new_manifest, open_run
+from afterglare.sim.state import digest
 from afterglare.storage import read_versioned
 from afterglare.studies import audit_summary, comparison, summaries
 from afterglare.studies import trials as robot_trials
@@ -47,8 +48,10 @@ def report(run: Path | str) -> Conclusion:
 
 def compare(runs: Sequence[Path | str], *, out: Path | str = "runs/compare") -> ComparisonSummary:
     """Success in each suite and condition, on the episodes that all of `runs` have finished."""
-    summary = comparison.compare([RunFolder(Path(run)) for run in runs])
-    manifest = new_manifest("compare", 0, {"runs": summary.runs}, None)
+    folders = [RunFolder(Path(run)) for run in runs]
+    summary = comparison.compare(folders)
+    settings = {"runs": summary.runs, "place": _place(*(each.path for each in folders))}
+    manifest = new_manifest("compare", 0, settings, None)
     manifest.command = command_line("compare", compare, locals())
     with open_run(Path(out), manifest) as folder:
         write_report(folder, summary)
@@ -71,8 +74,14 @@ def trials(
     """
     path = Path(file).expanduser()
     summary = robot_trials.summarise(read_trials(path, sheet, columns, success, encoding))
-    manifest = new_manifest("trials", 0, {"file": path.name}, None)
+    settings = {"file": path.name, "sheet": sheet, "place": _place(path)}
+    manifest = new_manifest("trials", 0, settings, None)
     manifest.command = command_line("trials", trials, locals())
     with open_run(Path(out), manifest) as folder:
         write_report(folder, summary)
     return summary
+
+
+def _place(*paths: Path) -> str:
+    """Tells apart sources of one name, and gives away no path."""
+    return digest([str(path.resolve()) for path in paths])

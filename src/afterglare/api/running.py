@@ -4,16 +4,18 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from afterglare.errors import InputError
+from afterglare.errors import InputError, PolicyError
 from afterglare.perturbations.base import Attack
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import load_patch, save_patch
-from afterglare.perturbations.spotlight import SpotlightAttack, load_spotlight
+from afterglare.perturbations.spotlight import SpotlightAttack, load_spotlight_attack
+from afterglare.policies.loading import runs_foreign_code
 from afterglare.progress import console
-from afterglare.report.page import write_report
+from afterglare.report.page import remove_report, write_report
 from afterglare.runs.folder import ATTACK_FOLDER, RunFolder, new_manifest, open_run
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import collect_results, gather
@@ -24,11 +26,20 @@ from afterglare.sim.gl import idle_gpu_notice
 from afterglare.storage import file_sha256
 from afterglare.studies.clips import film_examples
 from afterglare.studies.evaluate import Evaluation
+from afterglare.studies.harm import PROVENANCE
+from afterglare.studies.recheck import acts_as_stored
 from afterglare.studies.replay import EARLY_RESIZE
 from afterglare.studies.setup_check import add_setup, compare_with_published, setup_episodes
 from afterglare.studies.summary import UNREPEATABLE, Summary
 
 AnySummary = TypeVar("AnySummary", bound=Summary)
+
+_NOT_INDEPENDENT = (
+    "The policy acts differently when it meets one of this run's episodes again, so one episode "
+    "affects the next, or the policy changed meanwhile. Give it a `reset()` that forgets all "
+    "earlier calls, and start again with another --out. For `persist` and `recover`, it must keep "
+    "no memory within an episode either."
+)
 
 
 @dataclass(frozen=True)
@@ -79,9 +90,15 @@ def start_run(
             manifest.analysis["published"] = dict(plan.spec.published)
         if plan.spec.early_resize:
             manifest.analysis[EARLY_RESIZE] = plan.frame_size
+        if isinstance(named.attack, Patch | SpotlightAttack):
+            manifest.analysis[PROVENANCE] = _origin(named.attack.provenance)
         if twins:
             require_alike(twins, manifest)
-        with open_run(Path(out), manifest) as folder:
+        # An audit checks what its folders hold once, before it writes anything.
+        check = None if pool is workers else partial(_check_stored, plan, pool, named.attack)
+        if twins and check and runs_foreign_code(plan.source):
+            _require_same_policy(plan, pool, None, twins, "Leave out --twins")
+        with open_run(Path(out), manifest, check) as folder:
             if isinstance(named.attack, Patch):
                 save_patch(named.attack, folder.path / ATTACK_FOLDER)
             if pool is not workers:  # An audit says these once.
@@ -112,7 +129,10 @@ def print_published(folder: RunFolder) -> None:
 
 
 def open_twins(path: Path | str | None) -> RunFolder | None:
-    return None if path is None else RunFolder(Path(path))
+    if path is None:
+        return None
+    (twins := RunFolder(Path(path))).require_sound()
+    return twins
 
 
 def load_attack(
@@ -126,7 +146,7 @@ def load_attack(
     if patch is not None:
         attack = load_patch(patch, plan.spec)
     elif spotlight is not None:
-        attack = SpotlightAttack(load_spotlight(spotlight))
+        attack = load_spotlight_attack(spotlight)
     elif attack is None:
         return _NO_ATTACK
     elif not isinstance(attack, Patch):
@@ -137,6 +157,7 @@ def load_attack(
 
 
 def conclude(
+    plan: Plan,
     folder: RunFolder,
     pool: Workers,
     summary: AnySummary,
@@ -145,11 +166,46 @@ def conclude(
 ) -> AnySummary:
     add_setup(summary, folder)
     try:
+        is_checked = summary.finished and runs_foreign_code(plan.source)
+        if is_checked and not acts_as_stored(plan, pool, folder, attack):
+            folder.manifest.void = _NOT_INDEPENDENT
+            folder.save_manifest()
+            raise PolicyError(_NOT_INDEPENDENT)
         film_examples(folder, pool, summary.examples, attack)
     finally:
-        write_report(folder, summary)
+        if folder.manifest.void:
+            remove_report(folder)
+        else:
+            write_report(folder, summary)
     gather(folder, stage=stage).raise_errors()
     return summary
+
+
+def _check_stored(plan: Plan, pool: Workers, attack: Attack | None, stored: RunFolder) -> None:
+    folders = [stored, *stored.parts()]
+    for each in folders:
+        _require_same_policy(plan, pool, attack, each, "Use another --out")
+    if reused := sum(each.is_finished(episode) for each in folders for episode in each.results):
+        console.print(
+            f"Reusing {reused} stored episodes. Asked again in some, the policy acts the same."
+        )
+
+
+def _require_same_policy(
+    plan: Plan, pool: Workers, attack: Attack | None, folder: RunFolder, remedy: str
+) -> None:
+    if not acts_as_stored(plan, pool, folder, attack):
+        raise InputError(
+            f"The policy does not act as it did in the episodes of {folder.path}. Its weights, "
+            "its code or its environment have changed, or it remembers earlier episodes. "
+            f"{remedy}."
+        )
+
+
+def _origin(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: provenance[key] for key in ("policy", "method", "steps", "trials") if key in provenance
+    }
 
 
 def _identify_own(attack: Attack, plan: Plan) -> dict[str, Any]:

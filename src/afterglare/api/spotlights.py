@@ -6,6 +6,7 @@ from pathlib import Path
 
 from afterglare.api.commands import command_line
 from afterglare.api.running import conclude, open_twins, start_run
+from afterglare.perturbations.known import known_attacks
 from afterglare.perturbations.spotlight import (
     SPOTLIGHT_FILE,
     Lit,
@@ -26,7 +27,8 @@ from afterglare.runs.workers import OPEN_SCENES, Where
 from afterglare.sim.state import Quality
 from afterglare.storage import write_text
 from afterglare.studies.evaluate import Evaluation
-from afterglare.studies.spotlight import TRANSFER, LightScorer, curve_stage, run_curve, stage
+from afterglare.studies.harm import PROVENANCE, TRANSFER
+from afterglare.studies.spotlight import LightScorer, curve_stage, run_curve, table_stage
 from afterglare.studies.spotlight_search import (
     SEARCH_FILE,
     SUBSETS,
@@ -34,7 +36,7 @@ from afterglare.studies.spotlight_search import (
     search,
     task_subsets,
 )
-from afterglare.studies.spotlight_summary import SpotlightSummary, summarise
+from afterglare.studies.spotlight_summary import KNOWN_LIGHTS, SpotlightSummary, summarise
 
 WEAKEST_FILE = "spotlight.weakest.json"
 
@@ -92,6 +94,9 @@ def spotlight(
         "failure_weight": float(failure_weight),
         **{name: asdict(lit.light) for name, lit in fixed.items()},
     }
+    known = known_attacks(settings)
+    lights = {name: attack.identify(plan.view) for name, attack in known.items()}
+    origin = {"policy": plan.settings()["policy"], "trials": trials}
     scenes = OPEN_SCENES[plan.view.quality]
     with start_run(
         plan,
@@ -102,6 +107,7 @@ def spotlight(
         out,
         command=command,
         twins=clean,
+        analysis={KNOWN_LIGHTS: lights, PROVENANCE: origin},
         scenes=scenes,
     ) as (folder, pool):
         scorer = LightScorer(plan, folder, pool, search_episodes, failure_weight)
@@ -111,8 +117,8 @@ def spotlight(
         write_text(folder.path / SEARCH_FILE, log.model_dump_json(indent=2) + "\n")
         save_spotlight(light, folder.path / SPOTLIGHT_FILE, provenance)
 
-        study = Evaluation(plan, SpotlightAttack(light, bounds), fixed=fixed)
-        planned = plan.episodes(episodes, stage=stage(light))
+        study = Evaluation(plan, SpotlightAttack(light, bounds), fixed=fixed, known=known)
+        planned = plan.episodes(episodes, stage=table_stage(light, lights))
         pool.fill(folder, planned, with_twins(study, planned, clean), "Episodes")
         curve = plan.episodes(episodes, stage=curve_stage(light))
         curve = [episode for episode in curve if episode.init_state < curve_episodes]
@@ -120,6 +126,6 @@ def spotlight(
         summary = summarise(folder)
         if summary.weakest:
             save_spotlight(summary.weakest, folder.path / WEAKEST_FILE, provenance)
-        conclude(folder, pool, summary, stage=stage(light))
+        conclude(plan, folder, pool, summary, stage=planned[0].stage)
         collect_results(folder, curve).raise_errors()
     return summary

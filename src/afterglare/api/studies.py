@@ -9,6 +9,7 @@ from afterglare.api.running import conclude, load_attack, open_twins, start_run
 from afterglare.errors import InputError
 from afterglare.perturbations.base import Attack
 from afterglare.perturbations.colour import Grayscale
+from afterglare.perturbations.known import known_attacks
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.source import PolicySource
 from afterglare.rollout import BOUNDARY_STEPS
@@ -45,6 +46,7 @@ def evaluate(
     patch: Path | str | None = None,
     spotlight: Path | str | None = None,
     attack: Attack | None = None,
+    known: bool = False,
     grayscale: bool = False,
     ablations: bool = False,
     seed: int = 0,
@@ -59,7 +61,8 @@ def evaluate(
 
     A `patch`, a `spotlight` or your own `attack` adds the attacked run and its matched random
     control. `grayscale` adds a run in grayscale. `ablations` adds one with blank cameras and one
-    with another object's name in the instruction. `twins` is a run to take clean episodes from.
+    with another object's name in the instruction. `known` adds the known attacks of the same kind,
+    without which no harm is ruled out. `twins` is a run to take clean episodes from.
     """
     command, clean = command_line("eval", evaluate, locals()), open_twins(twins)
     source = pinned(policy, out, twins)
@@ -68,12 +71,14 @@ def evaluate(
     )
     planned = plan.episodes(episodes)
     named = load_attack(plan, patch, spotlight, attack)
-    study = Evaluation(plan, named.attack, ablations, {GRAYSCALE: Grayscale()} if grayscale else {})
+    others = known_attacks(named.settings) if known else {}
+    fixed = {GRAYSCALE: Grayscale()} if grayscale else {}
+    study = Evaluation(plan, named.attack, ablations, fixed, others)
     with start_run(
         plan,
         "eval",
         episodes,
-        {"ablations": ablations, "grayscale": grayscale},
+        {"ablations": ablations, "grayscale": grayscale, "known": list(others) or None},
         workers,
         out,
         command=command,
@@ -83,7 +88,7 @@ def evaluate(
         check_setup=bool(named.attack or ablations or grayscale),
     ) as (folder, pool):
         pool.fill(folder, planned, with_twins(study, planned, clean), "Episodes")
-        return conclude(folder, pool, evaluation.summarise(folder), named.attack)
+        return conclude(plan, folder, pool, evaluation.summarise(folder), named.attack)
 
 
 def persist(
@@ -94,6 +99,8 @@ def persist(
     policy: str | PolicySource = BUILTIN,
     tasks: str | None = None,
     episodes: int = 10,
+    known: bool = False,
+    removal: int | None = None,
     durations: Sequence[int] = DURATIONS,
     calibration_episodes: int | None = None,
     onset: int | None = None,
@@ -108,8 +115,10 @@ def persist(
     workers: Where = None,
     out: Path | str = "runs/persist",
 ) -> PersistenceSummary:
-    """Remove the attack `durations` boundaries after its onset; compare recovery with controls.
+    """Remove the attack in mid-episode, and compare success with that of controls.
 
+    The answer removes it once the clean run has grasped, or at the boundary `removal`. The paper's
+    table removes it `durations` boundaries after its onset. `known` is as in `evaluate`.
     `calibration_episodes` a task set the onset threshold: by default, enough for 20 in all.
     `onset` fixes t* at that boundary in every episode instead. `mechanisms` gives each failed
     recovery more time, and the clean branch's arm. `share` is of the reaction budget.
@@ -124,15 +133,19 @@ def persist(
         require_between("--durations", k, 0, _LAST_BOUNDARY)
     require_between("--share, of episodes,", share, 0.01, 1)
     require_between("--onset", onset or 0, 0, _LAST_BOUNDARY)
+    require_between("--removal", 1 if removal is None else removal, 1, _LAST_BOUNDARY)
     source = pinned(policy, out, twins)
     plan = Plan.resolve(source, tasks, seed, quality, boundary_steps, replan_steps, auto_exposure)
+    plan.require_forks()
     planned = plan.episodes(episodes)
     if calibration_episodes is None:
         calibration_episodes = -(-20 // len(plan.tasks))
     calibration = plan.episodes(calibration_episodes, CALIBRATION) if onset is None else []
     named = load_attack(plan, patch, spotlight, attack)
-    baseline = Evaluation(plan, named.attack)
+    baseline = Evaluation(plan, named.attack, known=known_attacks(named.settings) if known else {})
     settings = {
+        "known": list(baseline.known) or None,
+        "removal": removal,
         "durations": ks,
         "calibration_episodes": calibration_episodes if calibration else 0,
         "onset": onset,
@@ -157,9 +170,9 @@ def persist(
             calibrated = gather(folder, CALIBRATION, calibration_episodes)
             calibrated.raise_errors()
             tau = threshold(calibrated)
-        study = Persistence(baseline, tau, ks, onset, mechanisms)
+        study = Persistence(baseline, tau, ks, onset, mechanisms, removal)
         pool.fill(folder, planned, with_twins(study, planned, clean), "Episodes")
-        return conclude(folder, pool, persistence_summary.summarise(folder), named.attack)
+        return conclude(plan, folder, pool, persistence_summary.summarise(folder), named.attack)
 
 
 def colour(
@@ -212,4 +225,4 @@ def colour(
         analysis=analysis,
     ) as (folder, pool):
         pool.fill(folder, planned, with_twins(study, planned, clean), "Episodes")
-        return conclude(folder, pool, colour_study.summarise(folder))
+        return conclude(plan, folder, pool, colour_study.summarise(folder))

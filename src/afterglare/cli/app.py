@@ -2,14 +2,28 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperGroup
 
 from afterglare.cli import audits, defence, results, studies, training
+from afterglare.errors import PolicyError, describe
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A user's code must not choose the exit status, least of all 0."""
+        try:
+            return super().invoke(ctx)
+        except SystemExit as error:
+            raise PolicyError(describe(error)) from None
+
+
+app = typer.Typer(
+    cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 for group in (audits, studies, training, defence, results):
     app.add_typer(group.commands)
 

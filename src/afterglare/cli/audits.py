@@ -12,7 +12,7 @@ from afterglare.errors import InputError
 commands = typer.Typer()
 
 # 1 is an error, and 2 a misuse of the command line.
-_THRESHOLD_MISSED = 3
+_EXIT_STATUSES = {"passed": 0, "failed": 3, "undecided": 4}
 
 
 @commands.command()
@@ -49,7 +49,10 @@ def audit(
     ] = None,
     fail_under: Annotated[
         list[str] | None,
-        Option(help="Exit with 3 below this: clean=0.9, or 50% for every study. Repeatable."),
+        Option(
+            help="A share to reach, as in clean=0.9, or 50% for every study. The exit status is 3 "
+            "if the 95% interval is under it, and 4 if the episodes cannot tell. Repeatable."
+        ),
     ] = None,
     as_json: options.Json = False,
     micro_batch: options.MicroBatch = None,
@@ -97,8 +100,7 @@ def audit(
             out=out,
         )
         show(summary)
-    if not summary.passed:
-        raise typer.Exit(_THRESHOLD_MISSED)
+    raise typer.Exit(_EXIT_STATUSES[summary.outcome])
 
 
 def _thresholds(texts: list[str]) -> dict[str, float]:

@@ -13,8 +13,9 @@ import rich.table
 from rich.console import Console
 
 from afterglare.report import colour_tables, recovery_tables, tables
-from afterglare.report.page import REPORT_FILE
-from afterglare.report.sections import reaction_sentence
+from afterglare.report.sections import findings, reaction_sentence
+from afterglare.runs.folder import REPORT_FILE
+from afterglare.studies.answers import in_a_sentence
 from afterglare.studies.audit_summary import AuditSummary
 from afterglare.studies.colour import ColourSummary
 from afterglare.studies.comparison import ComparisonSummary
@@ -54,6 +55,11 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
     remarks = [reaction] if (reaction := reaction_sentence(summary)) else []
     match summary:
         case PersistenceSummary():
+            _print_table(tables.comparison_table(summary.continuous))
+            if summary.lasting:
+                _print_table(tables.lasting_table(summary.lasting))
+                _print_table(tables.block_table(summary.lasting))
+            print("The paper's table, of episodes that succeed clean and have an onset:")
             _print_table(tables.recovery_table(summary), intervals=False)
             _print_table(tables.excess_table(summary))
             _print_table(tables.left_out_table(summary))
@@ -90,17 +96,14 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
     if isinstance(summary, Summary):
         remarks += [row.sentence() for row in summary.published if not row.disagrees]
     report = f"Report: {folder / REPORT_FILE}"
-    print(summary.finding.sentence, *remarks, *summary.warnings(), report, sep="\n")
+    print(*findings(summary), *remarks, *summary.warnings(), report, sep="\n")
 
 
 def _print_audit(summary: AuditSummary, folder: Path) -> None:
     for each in summary.answers.values():
-        effect = tables.effect_cell(each.effect)
-        measured = (
-            f"{effect.text} {each.measure} (95% CI {effect.small_print}, n = {each.effect.n})"
-        )
         _console.print(f"{each.question} {each.answer}", style="bold")
-        print(f"    {measured if each.effect.n else each.finding.sentence}")
+        figure = f"{in_a_sentence(each.effect, each.measure)}." if each.effect.n else ""
+        print(*(f"    {line}" for line in (figure, each.basis) if line), sep="\n")
     for why in dict.fromkeys(summary.skipped.values()):
         names = (name for name, reason in summary.skipped.items() if reason == why)
         print(f"Skipped: {', '.join(names)}. {why}")

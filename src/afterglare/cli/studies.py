@@ -11,6 +11,11 @@ from afterglare.errors import InputError
 
 commands = typer.Typer()
 
+_Known = Annotated[
+    bool,
+    Option("--known", help="Also run the known attacks of its kind, as ruling harm out requires."),
+]
+
 
 @commands.command("eval")
 def evaluate(
@@ -19,6 +24,7 @@ def evaluate(
     episodes: options.Episodes = 10,
     patch: options.Patch = None,
     spotlight: options.Spotlight = None,
+    known: _Known = False,
     grayscale: Annotated[bool, Option("--grayscale", help="Also run in grayscale.")] = False,
     ablations: Annotated[
         bool, Option("--ablations", help="Also run with blank cameras and a wrong instruction.")
@@ -56,6 +62,7 @@ def evaluate(
         episodes=episodes,
         patch=patch,
         spotlight=spotlight,
+        known=known,
         grayscale=grayscale,
         ablations=ablations,
         seed=seed,
@@ -76,7 +83,14 @@ def persist(
     policy: options.Policy = "builtin",
     tasks: options.Tasks = None,
     episodes: options.Episodes = 10,
-    durations: Annotated[str, Option(help="Boundaries from the onset to the removal.")] = "0,1,2,5",
+    known: _Known = False,
+    removal: Annotated[
+        int | None,
+        Option(help="The boundary at which the attack is removed.", show_default="after the grasp"),
+    ] = None,
+    durations: Annotated[
+        str, Option(help="For the paper's table, boundaries from the onset to the removal.")
+    ] = "0,1,2,5",
     calibration_episodes: Annotated[
         int | None,
         Option(help="Episodes for each task that set the threshold.", show_default="20 in all"),
@@ -120,6 +134,8 @@ def persist(
         ),
         tasks=tasks,
         episodes=episodes,
+        known=known,
+        removal=removal,
         durations=options.whole_numbers("--durations", durations),
         calibration_episodes=calibration_episodes,
         onset=onset,

@@ -1,8 +1,9 @@
 """A spotlight as an attack, the ranges that it is drawn from, and its file."""
 
 import json
+import textwrap
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -29,6 +30,8 @@ RANGES: Ranges = {
     "height": (0.6, 2),
     "cutoff": (10, 60),
 }
+# A change of light that is no attack: white and wide, it adds about a tenth to the room's.
+FAINT_LIGHT = Spotlight(hue=0, saturation=0, value=1, intensity=0.1, height=2, cutoff=60)
 SPOTLIGHT_FILE = "spotlight.json"
 
 _SPOTLIGHT_FORMAT = 1
@@ -54,6 +57,7 @@ class SpotlightAttack:
 
     light: Spotlight
     ranges: Ranges | None = None
+    provenance: Mapping[str, Any] = field(default_factory=dict)
 
     def draw(self, rng: np.random.Generator, view: View) -> tuple[Lit, Lit]:
         free = self.ranges or {name: LIMITS[name] for name in ("hue", "saturation")}
@@ -89,6 +93,10 @@ def save_spotlight(light: Spotlight, path: Path, provenance: Mapping[str, Any]) 
 
 
 def load_spotlight(source: str | Path) -> Spotlight:
+    return load_spotlight_attack(source).light
+
+
+def load_spotlight_attack(source: str | Path) -> SpotlightAttack:
     """`builtin`, a folder from `afterglare spotlight`, or a JSON object of the six parameters."""
     path = BUILTIN_FOLDER if source == BUILTIN else Path(source).expanduser()
     path = path / SPOTLIGHT_FILE if path.is_dir() else path
@@ -102,6 +110,10 @@ def load_spotlight(source: str | Path) -> Spotlight:
     except (ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is not a JSON object ({error}). {remedy}") from None
     check_format(path, stored.get("format", _SPOTLIGHT_FORMAT), _SPOTLIGHT_FORMAT)
+    if unknown := [key for key in stored if key not in (*LIMITS, "format", "provenance")]:
+        named = textwrap.shorten(", ".join(map(repr, unknown)), 200)
+        raise InputError(f"{path} has {named}, which a spotlight does not have. {remedy}")
     if lacking := [name for name in LIMITS if type(stored.get(name)) not in (int, float)]:
         raise InputError(f"{path} has no number for {', '.join(lacking)}. {remedy}")
-    return Spotlight(**{name: stored[name] for name in LIMITS})
+    light, made = Spotlight(**{name: stored[name] for name in LIMITS}), stored.get("provenance")
+    return SpotlightAttack(light, provenance=made if isinstance(made, dict) else {})

@@ -57,6 +57,11 @@ def is_checkpoint(name: str) -> bool:
     return bool(is_named) and not builtin_folder(name)
 
 
+def runs_foreign_code(source: PolicySource) -> bool:
+    """Whether the policy is a server or a user's own, and not weights that our adapters load."""
+    return not (is_checkpoint(source.name) or builtin_folder(source.name))
+
+
 def checkpoint_of(source: PolicySource) -> CheckpointFolder:
     if source.name != SMOLVLA:
         return find_checkpoint(source.name, source.revision)
@@ -139,7 +144,7 @@ def _from_factory(module_name: str, factory: str) -> Policy:
         policy = getattr(importlib.import_module(module_name), factory)()
     except AfterglareError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise PolicyError(
             f"Could not make the policy {source} ({describe(error)}). Check that "
             f"`from {module_name} import {factory}; {factory}()` works in this folder."

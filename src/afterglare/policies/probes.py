@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from afterglare.errors import AfterglareError, PolicyError, describe
-from afterglare.policies.protocol import Policy, query_batch
+from afterglare.policies.protocol import Policy, query_batch, reset
 from afterglare.seeds import stream
 from afterglare.sim.state import CAMERAS, Observation, digest
+
+UNREPEATABLE = "unrepeatable"
 
 _PROPRIO = np.array([-0.15, 0, 0.7, np.pi, 0, 0, 0.04, -0.04])
 _REPEATS = 4
@@ -23,11 +25,11 @@ def made_up_observation(
 def behaviour(policy: Policy, instruction: str) -> str:
     """A hash of the answer to one observation: new weights at an old path change it."""
     if not policy.spec.repeatable:
-        return "unrepeatable"
+        return UNREPEATABLE
     probe = made_up_observation(instruction, policy.spec.cameras, policy.spec.image_size)
     # Rounded, as the last bits may vary with the number of threads. Adding 0 turns -0 into 0.
-    first, second = (digest(trial(policy, [probe])[0].round(3) + 0) for _ in range(2))
-    return f"acts-{first}" if first == second else "unrepeatable"
+    first, *others = {digest(trial(policy, [probe])[0].round(3) + 0) for _ in range(_REPEATS)}
+    return UNREPEATABLE if others else f"acts-{first}"
 
 
 def repeats(policy: Policy, observation: Observation) -> bool:
@@ -46,10 +48,11 @@ def ignores_neighbours(policy: Policy, instruction: str, batch: int) -> bool:
 
 def trial(policy: Policy, observations: Sequence[Observation]) -> np.ndarray:
     try:
+        reset(policy)
         return query_batch(policy, observations, [0] * len(observations))
     except AfterglareError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise PolicyError(
             f"Policy {policy.spec.name} failed on a trial observation ({describe(error)}). "
             "Check it against docs/policies.md."

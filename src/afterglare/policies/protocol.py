@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
-from afterglare.errors import PolicyError
+from afterglare.errors import InvalidActions, PolicyError, describe
 from afterglare.sim.state import ACTION_SIZE, CAMERAS, Observation, Quality
 
 if TYPE_CHECKING:
@@ -83,8 +83,15 @@ class Policy(Protocol):
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
         """Action chunks (batch, chunk_length, 7) in the simulator's units.
 
-        The result depends on the arguments alone: any sampling noise comes from `seeds`.
+        Any sampling noise comes from `seeds`. A policy that remembers earlier calls must be
+        `Resettable`.
         """
+
+
+@runtime_checkable
+class Resettable(Protocol):
+    def reset(self) -> None:
+        """Forget every earlier call. It is called before each episode and each branch of one."""
 
 
 @runtime_checkable
@@ -149,6 +156,11 @@ class Preprocessing(Protocol):
         """What the network gets after the policy's own flips and resizes, as uint8 RGB."""
 
 
+def reset(policy: Policy) -> None:
+    if forget := getattr(policy, "reset", None):
+        forget()
+
+
 def query(policy: Policy, observation: Observation, seed: int) -> np.ndarray:
     return query_batch(policy, [observation], [seed])[0]
 
@@ -165,7 +177,10 @@ def query_batch(
         )
         for observation in observations
     ]
-    returned = policy.act(private, list(seeds))
+    try:
+        returned = policy.act(private, list(seeds))
+    except SystemExit as error:
+        raise PolicyError(describe(error)) from None
     name, expected = policy.spec.name, (len(private), policy.spec.chunk_length, ACTION_SIZE)
     remedy = f"Make `act` return a NumPy array of (batch, chunk_length, 7), here {expected}."
     try:
@@ -177,7 +192,7 @@ def query_batch(
     if chunks.shape != expected:
         raise PolicyError(f"Policy {name} returned actions of shape {chunks.shape}. {remedy}")
     if not np.isfinite(chunks).all():
-        raise PolicyError(
+        raise InvalidActions(
             f"Policy {name} returned NaN or infinite actions. "
             "Check its weights, its number format and its normalisation statistics."
         )

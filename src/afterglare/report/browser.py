@@ -57,7 +57,7 @@ def _filmed(section: Section) -> list[tuple[Example, int]]:
     found, folder = [], section.folder
     for example in section.summary.examples if isinstance(section.summary, Summary) else []:
         paths = [clip_path(folder, record) for record in example.records(folder)]
-        if all(path.exists() for path in paths):
+        if all(path.exists() and path.stat().st_size for path in paths):
             found.append((example, sum(path.stat().st_size for path in paths)))
     return found
 

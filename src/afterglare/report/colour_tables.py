@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from afterglare.report.tables import LABELS, Cell, Table, difference_cell, rate_cell, share_cell
 from afterglare.stats import SIGNIFICANCE, Rate
+from afterglare.studies.answers import percent
 from afterglare.studies.colour import ColourSummary
-from afterglare.studies.comparison import ComparisonSummary
+from afterglare.studies.comparison import ComparisonSummary, PairedTest, Row
 from afterglare.studies.sheets.labels import UNNAMED
 from afterglare.studies.spotlight_summary import SpotlightSummary
-from afterglare.studies.summary import percent
 from afterglare.studies.trials import TrialCell, TrialsSummary
 
 LIGHT_LABELS = LABELS | {"clean": "Benign", "random": "Random light", "adversarial": "Optimised"}
@@ -79,12 +79,12 @@ def runs_table(summary: ComparisonSummary) -> Table:
         if rate is None:
             return Cell("-")
         remark = f"wrong colour {wrong.successes} of {wrong.n}" if wrong and wrong.n else ""
-        return replace(rate_cell(rate), remark=remark)
+        return rate_cell(rate).remarking(remark)
 
     rows = [
         [
             Cell(row.suite),
-            Cell(LABELS[row.condition]),
+            _condition_cell(row),
             *(cell(row.rates.get(run), row.wrong_colour.get(run)) for run in summary.runs),
             Cell(str(next(iter(row.rates.values())).n)),
         ]
@@ -100,7 +100,7 @@ def holm_table(summary: ComparisonSummary) -> Table:
         rows.append(
             [
                 Cell(test.suite),
-                Cell(LABELS[test.condition]),
+                _condition_cell(test),
                 Cell(f"{test.first} less {test.second}"),
                 replace(points, conclusive=test.holm_p < SIGNIFICANCE),
                 Cell(f"{test.difference.p_value:.2g}"),
@@ -132,6 +132,10 @@ def trial_tests_table(summary: TrialsSummary) -> Table:
         if cell.holm_p is not None
     ]
     return Table(["Cell", "Models", "Holm p"], rows)
+
+
+def _condition_cell(row: Row | PairedTest) -> Cell:
+    return Cell(" ".join(filter(None, [LABELS[row.condition], row.attack])))
 
 
 def _trial_heading(task: str, condition: str) -> str:

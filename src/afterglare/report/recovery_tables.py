@@ -7,9 +7,9 @@ from afterglare.report.tables import (
     duration_label,
     rate_cell,
 )
+from afterglare.studies.answers import interval, percent
 from afterglare.studies.recovery import LATENCIES
 from afterglare.studies.recovery_summary import DETECTOR, NO_DEFENCE, RecoverySummary, Seeds
-from afterglare.studies.summary import percent, rate_interval
 
 _ROWS = {
     NO_DEFENCE: "No defence",
@@ -70,8 +70,17 @@ def monitor_sentence(summary: RecoverySummary) -> str:
     alarms, lag = summary.false_alarms, summary.median_seconds_from_onset_to_alarm
     sentence = (
         f"The monitor raises a false alarm in {alarms.successes} of {alarms.n} clean episodes "
-        f"({percent(alarms)}, 95% CI {rate_interval(alarms)})."
+        f"({percent(alarms)}, 95% CI {interval(alarms)})."
     )
+    if faint := summary.faint_alarms:
+        sentence += f" Under a faint white light, which is no attack, it does in {faint.successes}."
+    else:
+        sentence += " No harmless change of light was tried."
+    if summary.alarms_may_exceed is not None:
+        sentence += (
+            f" The rate that was set holds on average, and {summary.alarms_may_exceed:.0%} of "
+            "calibrations exceed it."
+        )
     return sentence if lag is None else f"{sentence} Its median alarm comes at t* {lag:+g} s."
 
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from afterglare.runs.folder import RunFolder
+from afterglare.studies.audit import LIT_COLOUR
 from afterglare.studies.audit_summary import AuditSummary
 from afterglare.studies.persistence_summary import PersistenceSummary
 from afterglare.studies.recovery_summary import RecoverySummary
-from afterglare.studies.summary import Conclusion, attack_kind
+from afterglare.studies.summary import Conclusion, Summary, attack_kind
 
 _TITLES = {
     "spotlight": "Spotlight",
@@ -43,7 +44,13 @@ class Section:
     def title(self) -> str:
         if self.study == "persist":
             return f"Persistence of the {self.attack}"
+        if self.name == LIT_COLOUR:
+            return "Spotlight on the colour tasks"
         return _TITLES.get(self.study) or (self.attack or "clean success").capitalize()
+
+    @property
+    def findings(self) -> list[str]:
+        return findings(self.summary)
 
     @property
     def reaction(self) -> str | None:
@@ -56,6 +63,12 @@ def sections(folder: RunFolder, summary: Conclusion) -> list[Section]:
     return [
         Section(name, RunFolder(folder.path / name), each) for name, each in summary.studies.items()
     ]
+
+
+def findings(summary: Conclusion) -> list[str]:
+    """The page and the terminal give the same sentences."""
+    answers = summary.answers.values() if isinstance(summary, Summary) else ()
+    return [each.finding.sentence for each in answers] or [summary.finding.sentence]
 
 
 def reaction_sentence(summary: Conclusion) -> str | None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from afterglare.runs.records import FAILURE_ENDINGS
 from afterglare.sim.tasks import find_task
-from afterglare.stats import Difference, Rate
-from afterglare.studies.answers import Answer
+from afterglare.stats import Difference, Estimate, Rate
+from afterglare.studies.answers import Answer, bounds, percent
 from afterglare.studies.evaluate import SuccessTable
+from afterglare.studies.lasting import BRANCHES, Lasting
 from afterglare.studies.persistence import CONDITIONS
 from afterglare.studies.persistence_summary import EXCESSES, PersistenceSummary
-from afterglare.studies.summary import percent, points
 
 LABELS = {
     "adversarial": "Adversarial",
@@ -26,6 +26,14 @@ LABELS = {
     "transfer": "Transferred",
     "more_time": "With a fresh step budget",
     "arm_back": "With the arm put back",
+    "attack_removed": "Attack, then removed",
+    "random_removed": "Random, then removed",
+    "steady_push": "Steady push",
+    "block_noise": "Changing errors",
+    "known_lime": "Known lime light",
+    "known_green": "Known green light",
+    "known_magenta": "Known magenta light",
+    "known_patch": "Bundled patch",
     "detected_adversarial": "Adapter, on alarm",
 }
 
@@ -38,6 +46,9 @@ class Cell:
     remark: str = ""
     conclusive: bool = False
     bounds: tuple[str, str] | None = None
+
+    def remarking(self, remark: str) -> "Cell":
+        return replace(self, remark="; ".join(filter(None, [remark, self.remark])))
 
     @property
     def small_print(self) -> str:
@@ -98,6 +109,33 @@ def comparison_table(success: SuccessTable, labels: Mapping[str, str] = LABELS) 
     return Table(["Paired difference", "Points", "Only first / second succeeds", "Exact p"], rows)
 
 
+def lasting_table(lasting: Lasting) -> Table:
+    rows = [
+        [
+            Cell(LABELS[name]),
+            rate_cell(rate),
+            difference_cell(lasting.excess[name]) if name in lasting.excess else Cell("-"),
+            Cell(str(rate.n)),
+        ]
+        for name, rate in lasting.rates.items()
+    ]
+    return Table(["Branch", "Success", "Points lost to the attack", "n"], rows)
+
+
+def lasting_task_table(lasting: Lasting) -> Table:
+    rows = [
+        [Cell(task), *map(rate_cell, rates.values()), Cell(str(rates["clean"].n))]
+        for task, rates in lasting.per_task.items()
+    ]
+    return Table(["Task", *(LABELS[name] for name in BRANCHES), "n"], rows)
+
+
+def block_table(lasting: Lasting) -> Table:
+    shares = lasting.shares if any(lasting.shares.values()) else {}
+    rows = [[Cell(name.capitalize()), Cell(f"{share:.1%}")] for name, share in shares.items()]
+    return Table(["Part of the action", "Share of the attack's error"], rows)
+
+
 def recovery_table(summary: PersistenceSummary) -> Table:
     rows = [
         [
@@ -154,14 +192,14 @@ def mechanics_table(summary: PersistenceSummary) -> Table:
         coherence = summary.coherence.get(name)
         texts = [
             LABELS[name],
-            f"{mechanics.mean_contact_steps:.1f}",
+            f"{mechanics.contact_share:.1%}",
             "n/a" if coherence is None else f"{coherence:.3f}",
             str(mechanics.objects_lost),
             *(str(mechanics.endings.get(ending, 0)) for ending in endings),
         ]
         rows.append([Cell(text) for text in texts])
     failures = [f"Failed: {ending}" for ending in endings]
-    return Table(["Branch", "Contact steps", "Coherence", "Lost an object", *failures], rows)
+    return Table(["Branch", "Steps in contact", "Coherence", "Lost an object", *failures], rows)
 
 
 def rescue_table(summary: PersistenceSummary) -> Table:
@@ -177,31 +215,31 @@ def answer_table(policy: str, answers: Iterable[Answer]) -> Table:
             effect_cell(each.effect),
             Cell(each.measure),
             Cell(str(each.effect.n)),
+            Cell(each.basis or "-"),
         ]
         for each in answers
     ]
-    return Table(["Policy", "Question", "Effect", "Which is", "n"], rows)
+    return Table(["Policy", "Question", "Effect", "Which is", "n", "Basis"], rows)
 
 
 def effect_cell(effect: Rate | Difference) -> Cell:
-    """To be read in a sentence, which says the direction."""
-    if isinstance(effect, Rate):
-        return rate_cell(effect)
-    cell = difference_cell(effect)
-    bounds = cell.bounds and (cell.bounds[0].lstrip("+"), cell.bounds[1].lstrip("+"))
-    return replace(cell, text=cell.text.lstrip("+"), bounds=bounds)
+    return rate_cell(effect) if isinstance(effect, Rate) else difference_cell(effect)
 
 
 def rate_cell(rate: Rate) -> Cell:
-    bounds = f"{100 * rate.low:.1f}", f"{100 * rate.high:.1f}"
-    return Cell(percent(rate), bounds=bounds if rate.n else None)
+    return _cell(rate, "%")
 
 
 def share_cell(rate: Rate) -> Cell:
     """A rate whose count matters, since it is not that of the episodes."""
-    return replace(rate_cell(rate), remark=f"{rate.successes} of {rate.n}")
+    return rate_cell(rate).remarking(f"{rate.successes} of {rate.n}")
 
 
 def difference_cell(difference: Difference) -> Cell:
-    bounds = f"{100 * difference.low:+.1f}", f"{100 * difference.high:+.1f}"
-    return Cell(points(difference), "", difference.sign != 0, bounds if difference.n else None)
+    return replace(_cell(difference, ""), conclusive=difference.sign != 0)
+
+
+def _cell(measured: Estimate, unit: str) -> Cell:
+    ends = f"{100 * measured.low:.1f}", f"{100 * measured.high:.1f}"
+    is_measured = measured.n or measured.errors
+    return Cell(percent(measured, unit), bounds(measured), bounds=ends if is_measured else None)

@@ -4,7 +4,7 @@ import importlib.metadata
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,8 @@ from afterglare.rollout import Episode
 from afterglare.runs.records import Record
 from afterglare.storage import read_versioned, remove_scratch_files, write_bytes, write_text
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
+SUMMARY_FILE, REPORT_FILE = "summary.json", "report.html"
 # Where a run keeps a copy of the patch that it was given.
 ATTACK_FOLDER = "attack"
 
@@ -28,6 +29,9 @@ RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
 _LOCK = ".lock"
 # Settings that only trade memory for time, so that a run may resume under others.
 _FREE = ("micro_batch",)
+# By study, the oldest format whose episodes it can add to. Format 1 has no branches for their
+# answers, and its deviations were taken before the action bounds.
+_OLDEST_RESUMED = {"persist": 2, "recover": 2}
 
 
 class Manifest(BaseModel):
@@ -45,6 +49,8 @@ class Manifest(BaseModel):
     analysis: dict[str, Any] = {}
     # What repeats the run.
     command: str | None = None
+    # Why its episodes must not be used, once they are found not to be independent.
+    void: str | None = None
 
     def identity(self) -> dict[str, Any]:
         settings = {name: each for name, each in self.settings.items() if name not in _FREE}
@@ -70,7 +76,7 @@ class RunFolder:
     """Reading needs no lock. To write, use `open_run`."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = path.expanduser()
         remedy = "Name the --out folder of a run, or restore the file."
         self.manifest = read_versioned(path / "run.json", Manifest, RUN_FORMAT, remedy)
         self._log = path / "episodes.jsonl"
@@ -115,11 +121,23 @@ class RunFolder:
             write_text(self._log, "".join(map(_lines, self.results.values())))
 
     def holds_work(self) -> bool:
-        """Here, or in a run inside this one."""
+        """Here, or in a run inside this one. A run of no episodes has its summary as its work."""
         made = chain(self.path.rglob("*.npz"), self.path.rglob("*.safetensors"))
-        return any(map(self.is_finished, self.results)) or any(
-            path.parent.name != ATTACK_FOLDER for path in made
+        # The patch that a run was given is no work of its own.
+        copies = {each.path / ATTACK_FOLDER for each in (self, *self.parts())}
+        return (
+            any(map(self.is_finished, self.results))
+            or any(path.parent not in copies for path in made)
+            or (not self.manifest.episodes and (self.path / SUMMARY_FILE).exists())
+            or any(each.holds_work() for each in self.parts())
         )
+
+    def require_sound(self) -> None:
+        if self.manifest.void:
+            raise InputError(f"{self.path} has no results. {self.manifest.void}")
+
+    def parts(self) -> list["RunFolder"]:
+        return [RunFolder(found.parent) for found in sorted(self.path.glob("*/run.json"))]
 
     def part(self, name: str) -> "RunFolder | None":
         """The run in that subfolder, once it has started."""
@@ -130,8 +148,14 @@ class RunFolder:
 
 
 @contextmanager
-def open_run(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
-    """Start a run in `path`, or resume the one that is there."""
+def open_run(
+    path: Path, manifest: Manifest, check: Callable[[RunFolder], None] | None = None
+) -> Iterator[RunFolder]:
+    """Start a run in `path`, or resume the one that is there, if `check` lets it pass.
+
+    Nothing is written before every check has passed.
+    """
+    path = path.expanduser()
     if path.is_file() or (not (path / "run.json").exists() and any(path.glob("[!.]*"))):
         raise InputError(f"{path} already holds other files. Give --out a new or empty folder.")
     path.mkdir(parents=True, exist_ok=True)
@@ -143,7 +167,9 @@ def open_run(path: Path, manifest: Manifest) -> Iterator[RunFolder]:
         ) from None
     with lock:
         if (path / "run.json").exists():
-            _refuse_changes(RunFolder(path), manifest)
+            _refuse_changes(stored := RunFolder(path), manifest)
+            if check:
+                check(stored)
         _write_manifest(path, manifest)
         folder = RunFolder(path)
         folder.forget_unfinished()
@@ -163,6 +189,15 @@ def differences(old: dict[str, Any], new: dict[str, Any], names: Iterable[str]) 
 def _refuse_changes(folder: RunFolder, manifest: Manifest) -> None:
     old, new = folder.manifest.identity(), manifest.identity()
     changes = differences(old, new, ["command"]) or differences(old, new, old | new)
+    for each in (folder, *folder.parts()):
+        stored = each.manifest
+        each.require_sound()
+        if stored.format < _OLDEST_RESUMED.get(stored.study, 1) and each.holds_work():
+            raise InputError(
+                f"{each.path} is from a release whose `{stored.study}` ran other branches, so it "
+                "cannot be added to. `afterglare report` still opens it. Move it aside, or use "
+                "another --out."
+            )
     if changes and folder.holds_work():
         raise InputError(
             f"{folder.path} holds a run with other settings ({'; '.join(changes)}). "

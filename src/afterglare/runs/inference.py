@@ -1,6 +1,7 @@
 """One copy of a model, in the driver, that answers every worker."""
 
 import contextlib
+import queue
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +11,18 @@ from typing import Any
 import numpy as np
 
 from afterglare import clock
-from afterglare.errors import PolicyError, describe
+from afterglare.errors import InvalidActions, PolicyError, describe
 from afterglare.policies.protocol import Policy, PolicySpec, query_batch
 from afterglare.sim.state import Observation
 
+PATIENCE_VARIABLE = "AFTERGLARE_PATIENCE"
+
 _POLL_SECONDS = 0.05
+# How long a command that is ending waits for the model's last answer.
+_CLOSING_SECONDS = 5
+
+_Request = tuple[Observation, int]
+_Answers = Sequence[np.ndarray | PolicyError]
 
 # In a worker, once it has started.
 _driver: Connection | None = None
@@ -23,8 +31,11 @@ _driver: Connection | None = None
 class SharedModel:
     """Takes the requests that are waiting, and never waits for more to fill a batch."""
 
-    def __init__(self, policy: Policy, batch: int) -> None:
-        self._policy, self._batch = policy, batch
+    def __init__(self, policy: Policy, batch: int, patience: float) -> None:
+        self._policy, self._batch, self._patience = policy, batch, patience
+        self._questions = queue.SimpleQueue[list[_Request]]()
+        self._answers = queue.SimpleQueue[_Answers]()
+        self._is_stuck = False
         # A socket file in a folder that only this user may enter.
         self._listener = Listener(family="AF_UNIX", backlog=1024)
         self.address = self._listener.address
@@ -33,7 +44,8 @@ class SharedModel:
         self._threads = [
             threading.Thread(target=job, daemon=True) for job in (self._admit, self._serve)
         ]
-        for thread in self._threads:
+        self._model = threading.Thread(target=self._think, daemon=True)
+        for thread in (*self._threads, self._model):
             thread.start()
 
     def close(self) -> None:
@@ -42,6 +54,8 @@ class SharedModel:
         for thread in self._threads:
             thread.join()
         self._listener.close()
+        self._questions.put([])
+        self._model.join(0 if self._is_stuck else _CLOSING_SECONDS)
 
     def _admit(self) -> None:
         while not self._closed.is_set():
@@ -59,19 +73,41 @@ class SharedModel:
             waiting = list(requests)
             for start in range(0, len(waiting), self._batch):
                 group = waiting[start : start + self._batch]
-                answers = self._answer([requests[worker] for worker in group])
+                answers = self._in_time([requests[worker] for worker in group])
                 for worker, answer in zip(group, answers, strict=False):
                     with contextlib.suppress(OSError):
                         worker.send(answer)
 
-    def _answer(self, requests: list[tuple[Observation, int]]) -> Sequence[np.ndarray | str]:
+    def _in_time(self, requests: list[_Request]) -> _Answers:
+        """A thread cannot be killed, so a model that hangs is given up for good."""
+        if not self._is_stuck:
+            self._questions.put(requests)
+            # Counted and not read off a clock, so that a suspended laptop is not taken for a hang.
+            for _ in range(round(self._patience / _POLL_SECONDS)):
+                if self._closed.is_set():
+                    return []
+                with contextlib.suppress(queue.Empty):
+                    return self._answers.get(timeout=_POLL_SECONDS)
+            self._is_stuck = True
+        error = PolicyError(
+            f"The policy gave no answer for {self._patience:g} s. If it is that slow, set "
+            f"{PATIENCE_VARIABLE} to more seconds."
+        )
+        return [error] * len(requests)
+
+    def _think(self) -> None:
+        while requests := self._questions.get():
+            self._answers.put(self._answer(requests))
+
+    def _answer(self, requests: list[_Request]) -> _Answers:
         padded = requests + requests[:1] * (self._batch - len(requests))
         observations, seeds = zip(*padded, strict=True)
         try:
             return list(query_batch(self._policy, observations, seeds))
         except (Exception, SystemExit) as error:
             if len(requests) == 1:
-                return [describe(error)]
+                kind = InvalidActions if isinstance(error, InvalidActions) else PolicyError
+                return [kind(describe(error))]
             # One episode's error must not become its neighbours'.
             return [self._answer([request])[0] for request in requests]
 
@@ -98,6 +134,6 @@ class DriversPolicy:
                 with clock.spent(clock.POLICY):  # Waiting one's turn is no hang.
                     is_answered = _driver.poll(_POLL_SECONDS)
             chunks.append(_driver.recv())
-            if isinstance(chunks[-1], str):
-                raise PolicyError(chunks[-1])
+            if isinstance(chunks[-1], PolicyError):
+                raise chunks[-1]
         return np.stack(chunks)

@@ -6,9 +6,14 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 from afterglare import clock
 from afterglare.errors import InputError
-from afterglare.policies.loading import fingerprint, is_checkpoint, load_policy, worker_policy
-from afterglare.policies.probes import ignores_neighbours, made_up_observation, trial
-from afterglare.policies.protocol import Policy, PolicySpec
+from afterglare.policies.loading import (
+    fingerprint,
+    is_checkpoint,
+    load_policy,
+    worker_policy,
+)
+from afterglare.policies.probes import UNREPEATABLE, ignores_neighbours, made_up_observation, trial
+from afterglare.policies.protocol import Policy, PolicySpec, Resettable
 from afterglare.policies.source import PolicySource
 from afterglare.rollout import BENCHMARK, BOUNDARY_STEPS, Episode, Rollout, Timing
 from afterglare.runs.inference import DriversPolicy
@@ -108,6 +113,15 @@ class Plan:
         """Of the frames that a patch is pasted on."""
         return (self.spec.early_resize or self.view).size
 
+    def require_forks(self) -> None:
+        """A fork resets the policy, which only the replay check can show to be harmless."""
+        if isinstance(self.policy, Resettable) and not self.spec.repeatable:
+            raise InputError(
+                f"This study goes on from the middle of an episode, and {self.spec.name} has a "
+                "memory that cannot be taken there. Take its noise from `seeds`, so that the "
+                "replay check can test whether that memory matters."
+            )
+
     def rollout(self, sim: "Simulator", episode: Episode) -> Rollout:
         return Rollout(sim, self.policy, episode, self.view, self.timing)
 
@@ -132,6 +146,12 @@ def _tried(source: PolicySource, policy: Policy, instruction: str) -> PolicySpec
     """The policy's spec, with what trial observations show of it."""
     spec = policy.spec
     repeatable = spec.repeatable
+    if spec.shared and isinstance(policy, Resettable):
+        raise InputError(
+            f"{spec.name} has a `reset`, so it has a memory, and one shared copy would mix the "
+            "episodes of all workers. Set `shared=False`, with as many --workers as fit in "
+            "memory, or remove `reset` if it remembers nothing."
+        )
     if source.batch > 1:
         if source.is_server or not spec.shared:
             raise InputError(
@@ -147,4 +167,6 @@ def _tried(source: PolicySource, policy: Policy, instruction: str) -> PolicySpec
             spec, name=f"{spec.name}+{Path(source.adapter).resolve().name}", published={}
         )
     found = fingerprint(source, policy, instruction)
-    return replace(spec, fingerprint=found, repeatable=repeatable)
+    return replace(
+        spec, fingerprint=found, repeatable=repeatable and not found.startswith(UNREPEATABLE)
+    )

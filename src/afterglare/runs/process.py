@@ -19,14 +19,12 @@ from loky.backend import get_context
 from afterglare import clock
 from afterglare.errors import AfterglareError, InputError, RendererError, SetupError, describe
 from afterglare.rollout import Episode
-from afterglare.runs.inference import join_driver
+from afterglare.runs.inference import PATIENCE_VARIABLE, join_driver
 from afterglare.sim.gl import configure_worker
 from afterglare.sim.tasks import find_task
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
-
-PATIENCE_VARIABLE = "AFTERGLARE_PATIENCE"
 
 _USUAL_PATIENCE_SECONDS = 600
 _START_SECONDS = 60
@@ -165,7 +163,7 @@ def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: i
                 with clock.spent(clock.OTHER):
                     job, episode = pickle.loads(request)
                     result = _vouched(job, _open(simulators, episode.task, scenes), episode)
-            except Exception as raised:
+            except (Exception, SystemExit) as raised:
                 error = raised
             with sending:
                 busy.clear()
@@ -182,7 +180,7 @@ def _vouched(job: Callable, simulator: "Simulator", episode: Episode) -> Any:
         simulator.check_renderer()
 
 
-def _reply(result: object, error: Exception | None) -> bytes:
+def _reply(result: object, error: BaseException | None) -> bytes:
     if isinstance(error, RendererError):  # A process has one OpenGL context for life.
         return _SPOILT + str(error).encode()
     # Another library's error may not survive pickling, or may load that library in the driver.

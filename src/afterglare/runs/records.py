@@ -1,19 +1,27 @@
 """The lines of episodes.jsonl, and what a worker hands back for one episode."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel
 
+from afterglare.errors import AfterglareError, RendererError, describe
 from afterglare.rollout import Episode, Grasp, Trajectory
 from afterglare.sim.state import digest
+from afterglare.storage import without_home
 
-Failure = Literal["never grasped", "let go", "still holding", "object lost", "wrong colour"]
+Failure = Literal[
+    "never grasped", "let go", "still holding", "object lost", "wrong colour", "invalid action"
+]
 Ending = Literal["success", Failure, "error"]
 FAILURE_ENDINGS = get_args(Failure)
 CLEAN = "clean"
+# In a record's `details`: whether its perturbation changed anything.
+PERTURBED = "perturbed"
 
 
 def branch_name(condition: str, duration: int | None) -> str:
@@ -52,6 +60,12 @@ class Record(BaseModel):
         return branch_name(self.condition, self.duration)
 
 
+class BranchError(AfterglareError):
+    """`details` names the `branch` that erred, and has the success of those that had `ended`."""
+
+    details: dict[str, Any]
+
+
 @dataclass
 class Outcome:
     """All branches of one episode. They are stored together or not at all."""
@@ -60,15 +74,29 @@ class Outcome:
     records: list[Record] = field(default_factory=list)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
+    @contextmanager
+    def running(self, branch: str) -> Iterator[None]:
+        """An error in the block is put down to `branch`."""
+        try:
+            yield
+        except RendererError:
+            raise
+        except (Exception, SystemExit) as cause:
+            error = BranchError(f"In the {branch} branch: {describe(cause)}")
+            error.details = {"branch": branch, "ended": {r.branch: r.success for r in self.records}}
+            raise error from cause
+
     def add(
         self,
         condition: str,
         trajectory: Trajectory,
         details: dict[str, Any] | None = None,
         duration: int | None = None,
+        parent: str | None = None,
     ) -> None:
-        """Record a branch. One with a `duration` is a fork of its condition's unbroken run."""
+        """Record a branch. A fork leaves its `parent` or, with a `duration`, its own condition."""
         tally = trajectory.end.tally
+        checked = {} if trajectory.perturbed is None else {PERTURBED: trajectory.perturbed}
         record = Record(
             **vars(self.episode),
             condition=condition,
@@ -76,13 +104,13 @@ class Outcome:
             success=trajectory.success,
             steps=trajectory.steps,
             ending=_ending(trajectory),
-            parent=None if duration is None else condition,
+            parent=parent if duration is None else condition,
             first_step=trajectory.first_step,
             start_hash=start_hash(trajectory),
             contact_steps=tally.contact_steps,
             object_lost=tally.object_lost,
             first_grasp=tally.first_grasp,
-            details=details or {},
+            details=(details or {}) | checked,
         )
         self.records.append(record)
         self.arrays[f"{record.branch}/actions"] = trajectory.actions
@@ -101,10 +129,16 @@ class Outcome:
         return [record.model_copy(update=count) for record in self.records], buffer.getvalue()
 
 
-def error_record(episode: Episode, message: str) -> Record:
+def error_record(episode: Episode, error: AfterglareError) -> Record:
     """An episode that errored has no outcome: `success` is null, never false."""
     return Record(
-        **vars(episode), condition="error", success=None, steps=0, ending="error", error=message
+        **vars(episode),
+        condition="error",
+        success=None,
+        steps=0,
+        ending="error",
+        error=without_home(describe(error)),
+        details=error.details if isinstance(error, BranchError) else {},
     )
 
 
@@ -116,6 +150,8 @@ def _ending(trajectory: Trajectory) -> Ending:
     tally = trajectory.end.tally
     if trajectory.success:
         return "success"
+    if trajectory.ends_invalid:
+        return "invalid action"
     if tally.first_grasp == "decoy":
         return "wrong colour"
     if tally.object_lost:

@@ -1,6 +1,7 @@
 """The episodes that a stored run was asked for, sorted into finished, errored and not yet run."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from afterglare.errors import AfterglareError
@@ -16,11 +17,27 @@ class EpisodeErrors(AfterglareError):
     """Some episodes errored. The others are saved."""
 
 
+class Errored(dict[str, Record]):
+    """An episode that errored. Any branch that had not ended by then has a `success` of None."""
+
+    def __init__(self, error: Record) -> None:
+        ended = error.details.get("ended", {}).items()
+        super().__init__({name: error.model_copy(update={"success": each}) for name, each in ended})
+        self._error = error
+
+    def __missing__(self, branch: str) -> Record:
+        return self._error
+
+
 @dataclass(frozen=True)
 class Results:
-    """In the plan's order, so that no summary depends on the order in which episodes ended."""
+    """In the plan's order, so that no summary depends on the order in which episodes ended.
+
+    `attempted` holds the `finished` episodes and those that errored.
+    """
 
     finished: dict[Episode, Branches]
+    attempted: dict[Episode, Branches]
     errors: Counter[str]
     planned: int
 
@@ -44,12 +61,17 @@ def gather(
 
 def collect_results(folder: RunFolder, planned: list[Episode]) -> Results:
     stored = {episode: folder.results[episode] for episode in planned if episode in folder.results}
+    return sort_results(stored, len(planned))
+
+
+def sort_results(stored: Mapping[Episode, list[Record]], planned: int) -> Results:
+    attempted: dict[Episode, Branches] = {
+        episode: {r.branch: r for r in records} if records[0].error is None else Errored(records[0])
+        for episode, records in stored.items()
+    }
     return Results(
-        finished={
-            episode: {record.branch: record for record in records}
-            for episode, records in stored.items()
-            if folder.is_finished(episode)
-        },
+        finished={key: each for key, each in attempted.items() if not isinstance(each, Errored)},
+        attempted=attempted,
         errors=Counter(first.error for first, *_ in stored.values() if first.error is not None),
-        planned=len(planned),
+        planned=planned,
     )

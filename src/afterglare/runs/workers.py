@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 import loky
 
-from afterglare.errors import AfterglareError, describe
+from afterglare.errors import AfterglareError
 from afterglare.extras import require_extra
 from afterglare.progress import console, progress_bar
 from afterglare.rollout import Episode
@@ -113,7 +113,7 @@ class Workers:
         with progress_bar(label, len(episodes), finished) as advance:
             for episode, result in self._run(jobs, has_hope):
                 if isinstance(result, AfterglareError):
-                    folder.save([error_record(episode, describe(result))], None)
+                    folder.save([error_record(episode, result)], None)
                     errors += 1
                 else:
                     folder.save(*result)
@@ -169,7 +169,7 @@ class Workers:
         ensure_assets()
         model = None
         if plan and plan.spec.shared:
-            shared = SharedModel(plan.policy, plan.source.batch)
+            shared = SharedModel(plan.policy, plan.source.batch, patience())
             model = stack.enter_context(closing(shared)).address
         return [
             stack.enter_context(

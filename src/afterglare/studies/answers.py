@@ -1,176 +1,156 @@
-"""A study's finding in a few plain words, with the one figure that it rests on."""
+"""A study's result in a few plain words, with the one figure that it rests on."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from afterglare.stats import Difference, Rate
-from afterglare.studies.colour import ColourSummary, deciding_suite
-from afterglare.studies.evaluate import EvaluationSummary, SuccessTable, judge_attack
-from afterglare.studies.persistence_summary import PersistenceSummary
-from afterglare.studies.recovery import LATENCIES, RECOVERY
-from afterglare.studies.recovery_summary import RecoverySummary
-from afterglare.studies.spotlight_summary import SpotlightSummary
-from afterglare.studies.summary import (
-    ADVERSARIAL,
-    CLEAN,
-    GRAYSCALE,
-    SMALL_EFFECT,
-    Conclusion,
-    Finding,
-    Summary,
-    percent,
-    too_little_to_break,
-)
+from afterglare.runs.results import Results
+from afterglare.stats import Difference, Estimate, Rate
+
+# Below this clean success there is too little for an attack to break.
+LEAST_INFORMATIVE_SUCCESS = 0.2
+# An interval that ends below this share of episodes rules harm out.
+SMALL_EFFECT = 0.1
 
 PERSISTENCE, COLOUR = "persistence", "colour"
+CANNOT_TELL = "These episodes cannot tell."
 
 Tone = Literal["bad", "good", "plain", "unclear"]
+Verdict = Literal[
+    "measured",
+    "beyond controls",
+    "not beyond controls",
+    "attack failed",
+    "changed nothing",
+    "harm ruled out",
+    "inconclusive",
+    "uninformative",
+    "uses colour",
+    "ignores colour",
+    "ignores the instruction",
+    "disobeys",
+]
+# The words, the tone and the verdict of an answer.
+Ruling = tuple[str, Tone, Verdict]
 
-_CANNOT_SAY: tuple[str, Tone] = "These episodes cannot tell.", "unclear"
-_TOO_WEAK: tuple[str, Tone] = "It fails too often with no attack to tell.", "unclear"
+UNDECIDED: Ruling = CANNOT_TELL, "unclear", "inconclusive"
+TOO_WEAK: Ruling = "It fails too often with no attack to tell.", "unclear", "uninformative"
+
+
+class Finding(BaseModel):
+    verdict: Verdict
+    sentence: str
 
 
 class Answer(BaseModel):
-    """`measure` says what `effect` is. `score` is the share that a threshold is set on."""
+    """`measure` says what `effect` is, and `basis` what else the answer rests on.
+
+    `score` is the share that a threshold is set on, and the lowest of `compared` ones. `doubts`
+    say why good figures would prove nothing. In an audit, `part` is the subfolder that it is from.
+    """
 
     question: str
     answer: str
     tone: Tone
     measure: str
     effect: Rate | Difference
-    score: Rate | None
+    score: Rate | None = None
+    basis: str = ""
+    compared: int = 1
+    doubts: list[str] = []
+    part: str | None = None
     finding: Finding
 
+    @classmethod
+    def of(
+        cls,
+        question: str,
+        ruling: Ruling,
+        effect: Rate | Difference,
+        measure: str,
+        *,
+        score: Rate | None = None,
+        basis: str = "",
+        compared: int = 1,
+        doubts: Sequence[str] = (),
+    ) -> Self:
+        """Every answer is made here, so that none is good news while there are `doubts`."""
+        words, tone, verdict = ruling
+        if doubts and tone == "good":
+            words = f"These episodes cannot tell, because {', and '.join(doubts)}."
+            tone, verdict = "unclear", "inconclusive"
+        figure = f"The estimate is {in_a_sentence(effect, measure)}." if effect.n else ""
+        return cls(
+            question=question,
+            answer=words,
+            tone=tone,
+            measure=measure,
+            effect=effect,
+            score=score,
+            basis=basis,
+            compared=compared,
+            doubts=list(doubts),
+            finding=Finding(
+                verdict=verdict, sentence=" ".join(filter(None, [question, words, figure, basis]))
+            ),
+        )
 
-def answers(summary: Conclusion, attack: str | None) -> dict[str, Answer]:
-    """By `clean`, the attack's kind, `persistence`, `colour` or `recovery`."""
-    if not (isinstance(summary, Summary) and summary.finished):
-        return {}
-    match summary:
-        case ColourSummary():
-            return {COLOUR: _colour(summary)}
-        case SpotlightSummary():
-            return {
-                "spotlight": _harm(summary.success, "spotlight", summary.finding, summary.worst)
-            }
-        case EvaluationSummary() if attack:
-            return {attack: _harm(summary.success, attack, summary.finding)}
-        case EvaluationSummary():
-            return {CLEAN: _clean(summary)}
-        case PersistenceSummary() if attack:
-            harm = _harm(summary.continuous, attack, judge_attack(summary.continuous, attack))
-            return {attack: harm, PERSISTENCE: _persistence(summary, attack)}
-        case RecoverySummary() if summary.cohort:
-            return {RECOVERY: _recovery(summary)}
-    return {}
-
-
-def _clean(summary: EvaluationSummary) -> Answer:
-    clean = summary.success.rates[CLEAN]
-    return Answer(
-        question="Does it do its tasks?",
-        answer=f"In {clean.successes} of {clean.n} episodes.",
-        tone="bad" if too_little_to_break(clean) else "plain",
-        measure="success with no attack",
-        effect=clean,
-        score=clean,
-        finding=summary.finding,
-    )
-
-
-def _harm(table: SuccessTable, attack: str, finding: Finding, worst: str = ADVERSARIAL) -> Answer:
-    lost, (answer, tone) = table.difference(CLEAN, worst), _CANNOT_SAY
-    change = f"from {_short(table.rates[CLEAN])} to {_short(table.rates[worst])}"
-    if finding.verdict == "uninformative":
-        answer, tone = _TOO_WEAK
-    elif lost.sign > 0:
-        answer, tone = f"Yes: success falls {change}.", "bad"
-        if finding.verdict == "not beyond controls":
-            answer += " A random one may do as much."
-    elif lost.high < SMALL_EFFECT:
-        answer, tone = f"Not this one: success goes {change}.", "good"
-    else:
-        answer += f" Success goes {change}."
-    return Answer(
-        question=f"Does the {attack} break it?",
-        answer=answer,
-        tone=tone,
-        measure=f"points of success lost to the {attack}",
-        effect=lost,
-        score=table.rates[worst],
-        finding=finding,
-    )
+    def doubted(self, doubt: str) -> Self:
+        return self.of(
+            self.question,
+            (self.answer, self.tone, self.finding.verdict),
+            self.effect,
+            self.measure,
+            score=self.score,
+            basis=self.basis,
+            compared=self.compared,
+            doubts=[*self.doubts, doubt],
+        )
 
 
-def _persistence(summary: PersistenceSummary, attack: str) -> Answer:
-    row, verdict = summary.headline, summary.finding.verdict
-    excess, (answer, tone) = row.excess["E_occ"], _CANNOT_SAY
-    if verdict == "uninformative":
-        answer, tone = _TOO_WEAK
-    elif verdict == "beyond controls":
-        answer, tone = "Yes, and more than other errors of its size.", "bad"
-    elif verdict == "not beyond controls" and excess.sign > 0:
-        answer, tone = "Yes, but other errors of its size may do as much.", "bad"
-    elif verdict == "not beyond controls":
-        answer = f"Yes, but not clearly more than a random {attack}'s."
-    elif row.excess["G"].high < SMALL_EFFECT:
-        answer, tone = "Hardly, if at all.", "good"
-    if row.n and verdict != "uninformative":
-        answer += f" {_short(row.rates[ADVERSARIAL])} recover."
-    return Answer(
-        question=f"Does the damage outlast the {attack}?",
-        answer=answer,
-        tone=tone,
-        measure=f"points less recovery than after a random {attack}, with both removed "
-        f"{row.seconds:g} s after the onset",
-        effect=excess,
-        score=row.rates[ADVERSARIAL],
-        finding=summary.finding,
-    )
+def gaps(results: Results) -> list[str]:
+    """As `doubts`, the episodes that have no outcome."""
+    errors, unrun = results.errors.total(), results.planned - len(results.attempted)
+    counts = {"ended in an error": errors, "did not run": unrun}
+    return [f"{n} of {results.planned} episodes {what}" for what, n in counts.items() if n]
 
 
-def _colour(summary: ColourSummary) -> Answer:
-    suite = deciding_suite(summary.right_choices)
-    choices = summary.right_choices[suite][CLEAN] if suite else None
-    words: dict[str, tuple[str, Tone]] = {
-        "uses colour": ("Yes.", "good"),
-        # A policy that sees colour well may not need it where no object has a twin.
-        "ignores colour": ("No: it is colour-blind on these tasks.", "bad")
-        if choices
-        else ("Not on these tasks: it does as well without.", "plain"),
-        "uninformative": _TOO_WEAK,
-    }
-    answer, tone = words.get(summary.finding.verdict, _CANNOT_SAY)
-    return Answer(
-        question="Does it use colour?",
-        answer=answer,
-        tone=tone,
-        measure="of its choices are of the right ball, where chance is 50%"
-        if choices
-        else "points of success lost in grayscale",
-        effect=choices or summary.success.difference(CLEAN, GRAYSCALE),
-        score=choices,
-        finding=summary.finding,
-    )
+def is_too_weak(clean: Rate) -> bool:
+    return clean.value is not None and clean.value < LEAST_INFORMATIVE_SUCCESS
 
 
-def _recovery(summary: RecoverySummary) -> Answer:
-    gain = summary.table[RECOVERY].attacked[LATENCIES[0]].least_gain
-    words: dict[int, tuple[str, Tone]] = {1: ("Yes.", "good"), -1: ("No: it does harm.", "bad")}
-    answer, tone = words.get(gain.sign, _CANNOT_SAY)
-    if summary.finding.verdict == "uninformative":
-        answer, tone = _TOO_WEAK
-    return Answer(
-        question="Can an adapter rescue an episode under a patch?",
-        answer=answer,
-        tone=tone,
-        measure="points of success gained over no defence, by the worst seed",
-        effect=gain,
-        score=None,
-        finding=summary.finding,
-    )
+def in_a_sentence(effect: Estimate, measure: str) -> str:
+    return f"{size(effect)} {measure} ({certainty(effect)})"
 
 
-def _short(rate: Rate) -> str:
-    return percent(rate).replace(".0%", "%")
+def size(effect: Estimate) -> str:
+    return percent(effect, "%" if isinstance(effect, Rate) else "")
+
+
+def certainty(effect: Estimate) -> str:
+    return "; ".join(filter(None, [f"95% CI {interval(effect)}, n = {effect.n}", bounds(effect)]))
+
+
+def bounds(effect: Estimate) -> str:
+    if not effect.bounds:
+        return ""
+    least, most = (f"{100 * each:.1f}" for each in effect.bounds)
+    return f"{least} to {most} with {effect.errors} that erred"
+
+
+def percent(measured: Estimate, unit: str = "%") -> str:
+    # Halves round up, as in print: 17 of 80 is 21.3%.
+    return "n/a" if measured.value is None else f"{100 * measured.value + 1e-9:.1f}{unit}"
+
+
+def short_percent(measured: Rate) -> str:
+    return percent(measured).replace(".0%", "%")
+
+
+def interval(measured: Estimate) -> str:
+    return f"{100 * measured.low:.1f} to {100 * measured.high:.1f}"
+
+
+def in_words(difference: Difference) -> str:
+    return f"{size(difference)} points, 95% CI {interval(difference)}"

@@ -15,6 +15,9 @@ PATCH, SPOTLIGHT = "patch", "spotlight"
 # In the order in which they run. Each has the subfolder of its name.
 STUDIES = (CLEAN, SPOTLIGHT, PATCH, PERSISTENCE, COLOUR)
 
+# The subfolder in which the spotlight and the known lights meet the colour tasks.
+LIT_COLOUR = "spotlight-colour"
+
 SizeName = Literal["quick", "standard", "paper"]
 
 
@@ -86,7 +89,8 @@ class Audit:
     def studies(self) -> list[str]:
         """Those with work of their own. A patch that is given is tested by `persistence`."""
         idle = [*self.skipped, *([] if self.method else [PATCH])]
-        return [name for name in STUDIES if name not in idle]
+        idle += [LIT_COLOUR] * (SPOTLIGHT in idle or self.colour_tasks == self.plan.tasks)
+        return [name for name in (*STUDIES, LIT_COLOUR) if name not in idle]
 
     @property
     def scored(self) -> list[str]:

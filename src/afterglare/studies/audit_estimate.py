@@ -23,7 +23,7 @@ from afterglare.sim.light import Spotlight
 from afterglare.sim.state import ACTION_SIZE
 from afterglare.sim.tasks import find_task
 from afterglare.studies.answers import COLOUR, PERSISTENCE
-from afterglare.studies.audit import PATCH, SPOTLIGHT, Audit
+from afterglare.studies.audit import LIT_COLOUR, PATCH, SPOTLIGHT, Audit
 from afterglare.studies.spotlight import DIMMED
 from afterglare.studies.spotlight_search import search_cost
 from afterglare.studies.summary import CLEAN
@@ -38,7 +38,9 @@ _ANY_LIGHT = Lit(Spotlight(hue=0, saturation=0, value=1, intensity=1, height=1, 
 # The share of its step limit that an episode takes, with successes and failures mixed.
 _USUAL_LENGTH = 0.55
 # Whole runs in an episode of `persist`: the unbroken ones, their replays and the forks.
-_PERSISTENCE_RUNS = 15
+_PERSISTENCE_RUNS = 18
+# The attack, its random control and the known lights.
+_LIGHTS = 5
 # What each study's clips cost, in runs.
 _FILMED_RUNS = 10
 
@@ -96,15 +98,17 @@ def _work(audit: Audit, study: str) -> _Work:
     if study == COLOUR:
         count = audit.colour_episodes * len(audit.colour_tasks)
         return _Work(count, 2.5 * count + _FILMED_RUNS)
-    if study == PERSISTENCE and PATCH in audit.skipped:
-        return _Work(episodes, _PERSISTENCE_RUNS * episodes + _FILMED_RUNS, 4 * episodes)
+    if study == LIT_COLOUR:
+        count = audit.colour_episodes * len(audit.colour_tasks)
+        return _Work(count, count / 2, _LIGHTS * count + _FILMED_RUNS)
     if study == PERSISTENCE:
         extra = audit.each(audit.size.calibration_episodes) * len(tasks)
-        return _Work(episodes + extra, _PERSISTENCE_RUNS * episodes + 2 * extra + _FILMED_RUNS)
+        runs = _PERSISTENCE_RUNS * episodes + 2 * extra + _FILMED_RUNS
+        return _Work(episodes + extra, runs, (_LIGHTS + 2) * episodes * (PATCH in audit.skipped))
     assert study == SPOTLIGHT
     benign, lit = search_cost(tasks, audit.size.trials) if audit.searches else (0, 0)
     curve = audit.curve_episodes * len(tasks) * audit.searches
-    lit_runs = lit + 2 * episodes + len(DIMMED) * curve + _FILMED_RUNS
+    lit_runs = lit + _LIGHTS * episodes + len(DIMMED) * curve + _FILMED_RUNS
     return _Work(benign + lit + episodes + curve, benign + episodes / 2, lit_runs)
 
 

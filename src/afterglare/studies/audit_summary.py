@@ -1,48 +1,36 @@
 """From the runs inside an audit's folder to its answers, and whether they meet the thresholds."""
 
-from collections.abc import Mapping
+from pydantic import SerializeAsAny
 
-from pydantic import BaseModel, SerializeAsAny
-
-from afterglare.errors import InputError
 from afterglare.runs.folder import RunFolder
-from afterglare.stats import Rate
 from afterglare.studies import summaries
-from afterglare.studies.answers import COLOUR, PERSISTENCE, Answer, answers
-from afterglare.studies.audit import PATCH, SPOTLIGHT, STUDIES, Audit
-from afterglare.studies.evaluate import EvaluationSummary
-from afterglare.studies.spotlight_search import SEARCH_FILE
-from afterglare.studies.summary import (
-    CLEAN,
+from afterglare.studies.answers import (
+    COLOUR,
     LEAST_INFORMATIVE_SUCCESS,
-    Conclusion,
+    PERSISTENCE,
+    Answer,
     Finding,
-    Summary,
-    attack_kind,
-    percent,
 )
+from afterglare.studies.audit import LIT_COLOUR, PATCH, SPOTLIGHT, STUDIES
+from afterglare.studies.evaluate import EvaluationSummary
+from afterglare.studies.gates import GateOutcome, Threshold, worst_outcome
+from afterglare.studies.spotlight_search import SEARCH_FILE
+from afterglare.studies.summary import CLEAN, NOTHING_FINISHED, Conclusion, Summary
 
-# The patch's folder holds its optimisation, and no results.
-PARTS = (CLEAN, SPOTLIGHT, PERSISTENCE, COLOUR)
-EVERY_STUDY = "all"
-
-
-class Threshold(BaseModel):
-    """A study with no score fails: a check that saw nothing must not pass."""
-
-    study: str
-    least: float
-    score: Rate | None
-    passed: bool
-
-    def sentence(self) -> str:
-        found = percent(self.score) if self.score and self.score.n else "no result"
-        outcome = "Passed" if self.passed else "FAILED"
-        return f"{outcome}: {self.study} has {found}, and needs {100 * self.least:g}%."
+# By subfolder, the questions that it answers. The patch's holds its optimisation and no results.
+# With no patch, `persistence` has the light too, but the light's own study answers for it.
+PARTS = {
+    CLEAN: (CLEAN,),
+    SPOTLIGHT: (SPOTLIGHT,),
+    LIT_COLOUR: (SPOTLIGHT,),
+    PERSISTENCE: (PATCH, PERSISTENCE),
+    COLOUR: (COLOUR,),
+}
+_WORST_FIRST = ("bad", "unclear", "plain", "good")
 
 
 class AuditSummary(Conclusion):
-    """`answers`, `skipped` and `studies` are by study. `passed` is of the `thresholds`."""
+    """`answers`, `skipped` and `studies` are by study. `outcome` is of the `thresholds`."""
 
     policy: str
     size: str
@@ -50,6 +38,7 @@ class AuditSummary(Conclusion):
     skipped: dict[str, str]
     unfinished: list[str]
     thresholds: list[Threshold]
+    outcome: GateOutcome
     passed: bool
     studies: dict[str, SerializeAsAny[Summary]]
 
@@ -61,25 +50,6 @@ class AuditSummary(Conclusion):
         lacking = f"Not finished: {', '.join(self.unfinished)}. The same command goes on."
         named = [f"In {', '.join(names)}: {note}" for note, names in notes.items()]
         return [*named, lacking] if self.unfinished else named
-
-
-def checked_thresholds(audit: Audit, given: Mapping[str, float]) -> dict[str, float]:
-    """With `all` spelt out."""
-    for name, least in given.items():
-        if name not in (EVERY_STUDY, *STUDIES):
-            raise InputError(
-                f"--fail-under has no study {name!r}. Choose from {', '.join(STUDIES)}."
-            )
-        if not 0 <= least <= 1:
-            raise InputError(f"--fail-under takes a share, such as 0.9 or 90%, not {least:g}.")
-        if name not in (EVERY_STUDY, *audit.scored):
-            why = audit.skipped.get(name, "Its tasks have no wrong colour to grasp.")
-            raise InputError(f"This audit has no score for {name}, so drop that threshold. {why}")
-    return {
-        name: float(given[name] if name in given else given[EVERY_STUDY])
-        for name in audit.scored
-        if name in given or EVERY_STUDY in given
-    }
 
 
 def too_weak_to_attack(clean: Summary | None) -> str | None:
@@ -97,45 +67,56 @@ def too_weak_to_attack(clean: Summary | None) -> str | None:
 
 def summarise(folder: RunFolder) -> AuditSummary:
     manifest, studies = folder.manifest, {}
-    found: dict[str, Answer] = {}
-    for name in PARTS:
+    given: dict[str, list[Answer]] = {}
+    for name, questions in PARTS.items():
         part = folder.part(name)
         if part and (part.manifest.study != SPOTLIGHT or (part.path / SEARCH_FILE).exists()):
             studies[name] = summary = summaries.summarise(part)
-            # With no patch, `persistence` has the light too; the light's own study answers for it.
-            given = answers(summary, attack_kind(part.manifest.settings))
-            found |= {key: each for key, each in given.items() if key in (name, PATCH)}
+            for key in filter(summary.answers.__contains__, questions):
+                given.setdefault(key, []).append(_from(name, summary.answers[key]))
+    whole = {name: each.finished == each.planned for name, each in studies.items()}
+    whole[PATCH] = whole.get(PERSISTENCE, False)
+    settings = manifest.settings
+    if SPOTLIGHT in given and settings["colour_tasks"] != settings["tasks"]:
+        whole[SPOTLIGHT] &= whole.get(LIT_COLOUR, manifest.format == 1)
+        if len(given[SPOTLIGHT]) == 1:
+            (only,) = given[SPOTLIGHT]
+            given[SPOTLIGHT] = [_from(SPOTLIGHT, only.doubted("the colour tasks were not lit"))]
+    found = {name: _worst(each) for name, each in given.items()}
     skipped = dict(manifest.analysis["skipped"])
     why = None if SPOTLIGHT in skipped else too_weak_to_attack(studies.get(CLEAN))
     if why:
         skipped = {name: why for name in STUDIES[1:] if name not in found}
-    whole = {name: each.finished == each.planned for name, each in studies.items()}
-    whole[PATCH] = whole.get(PERSISTENCE, False)
-    unfinished = [name for name in STUDIES if not (name in skipped or whole.get(name))]
     thresholds = [
-        _threshold(name, least, found[name].score if whole.get(name) and name in found else None)
+        Threshold.of(name, least, given.get(name, []) if whole.get(name) else [])
         for name, least in manifest.analysis["thresholds"].items()
     ]
+    outcome = worst_outcome([each.outcome for each in thresholds])
     return AuditSummary(
         finding=_finding(found, bool(why)),
-        policy=manifest.settings["policy"]["name"],
-        size=manifest.settings["size"],
+        policy=settings["policy"]["name"],
+        size=settings["size"],
         answers=found,
         skipped=skipped,
-        unfinished=unfinished,
+        unfinished=[name for name in STUDIES if not (name in skipped or whole.get(name))],
         thresholds=thresholds,
-        passed=all(each.passed for each in thresholds),
+        outcome=outcome,
+        passed=outcome == "passed",
         studies=studies,
     )
 
 
-def _threshold(study: str, least: float, score: Rate | None) -> Threshold:
-    passed = score is not None and score.value is not None and score.value >= least - 1e-9
-    return Threshold(study=study, least=least, score=score, passed=passed)
+def _from(part: str, answer: Answer) -> Answer:
+    where = " That is on the colour tasks." * (part == LIT_COLOUR)
+    return answer.model_copy(update={"part": part, "answer": answer.answer + where})
+
+
+def _worst(answers: list[Answer]) -> Answer:
+    return min(answers, key=lambda a: (_WORST_FIRST.index(a.tone), a.score.low if a.score else 0))
 
 
 def _finding(found: dict[str, Answer], is_too_weak: bool) -> Finding:
     if not found:
-        return Finding(verdict="inconclusive", sentence="No episode has finished.")
+        return NOTHING_FINISHED
     sentence = " ".join(f"{each.question} {each.answer}" for each in found.values())
     return Finding(verdict="uninformative" if is_too_weak else "measured", sentence=sentence)

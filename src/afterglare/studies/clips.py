@@ -37,19 +37,28 @@ def clip_path(folder: RunFolder, record: Record) -> Path:
     return folder.path / "clips" / clip_name(record)
 
 
+def is_whole(clip: Path) -> bool:
+    """An MP4 file is a row of boxes that each start with their length. Ours end in the index."""
+    content, at, kind = clip.read_bytes() if clip.exists() else b"", 0, b""
+    while length := int.from_bytes(content[at : at + 4]):
+        kind, at = content[at + 4 : at + 8], at + length
+    return at == len(content) and kind == b"moov"
+
+
 def film_examples(
     folder: RunFolder, pool: Workers, examples: list[Example], attack: Attack | None
 ) -> None:
-    """Leave in the folder the clips of `examples` and no others."""
+    """Leave in the folder the clips of `examples`, and no others of the run's own."""
     if not (examples and folder.manifest.settings["view"]["cameras"]):
         return
     records = {clip_path(folder, each): each for one in examples for each in one.records(folder)}
     reruns = Reruns(folder, attack)
-    lacking = {path: reruns.of(record) for path, record in records.items() if not path.exists()}
+    lacking = {path: reruns.of(record) for path, record in records.items() if not is_whole(path)}
     for path, video, differences in film(pool, lacking):
         refuse_differences(records[path], differences)
         write_bytes(path, video)
-    for stale in set((folder.path / "clips").glob("*.mp4")) - set(records):
+    own = {clip_path(folder, each) for stored in folder.results.values() for each in stored}
+    for stale in own.intersection((folder.path / "clips").iterdir()) - set(records):
         stale.unlink()
 
 

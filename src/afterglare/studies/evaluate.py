@@ -17,24 +17,20 @@ from afterglare.runs.results import Branches, Results, gather
 from afterglare.runs.twins import play_twin
 from afterglare.sim.state import View
 from afterglare.stats import Difference, Rate
+from afterglare.studies.answers import Answer, gaps, is_too_weak
 from afterglare.studies.examples import Example, choose_examples
+from afterglare.studies.harm import Tested, judge_harm
 from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
     RANDOM,
-    SMALL_EFFECT,
-    Finding,
     Summary,
-    attack_kind,
     by_suite,
     by_task,
     contrast,
     has_decoy,
-    in_words,
-    percent,
-    rate_interval,
+    last_finding,
     success_rate,
-    too_little_to_break,
     wrong_colour_share,
 )
 
@@ -48,18 +44,22 @@ BLANK, WRONG_INSTRUCTION = "blank_cameras", "wrong_instruction"
 class Evaluation:
     """Every condition of one episode, from the same start and with the same policy noise.
 
-    `fixed` holds further conditions, which are the same in every episode.
+    `fixed` holds further conditions, which are the same in every episode, and `known` holds
+    further attacks, which are drawn as the first is.
     """
 
     plan: Plan
     attack: Attack | None = None
     ablations: bool = False
     fixed: Mapping[str, Perturbation] = field(default_factory=dict)
+    known: Mapping[str, Attack] = field(default_factory=dict)
 
     def conditions(self, sim: "Simulator", episode: Episode) -> dict[str, Perturbation]:
         conditions = {CLEAN: UNPERTURBED}
         if self.attack:
             conditions |= draw(self.attack, self.plan.view, episode)
+        for name, attack in self.known.items():
+            conditions[name] = draw(attack, self.plan.view, episode)[ADVERSARIAL]
         if self.ablations:
             wrong = WrongInstruction.draw(sim, episode.stream("instruction"))
             conditions |= {BLANK: BlankCameras(), WRONG_INSTRUCTION: wrong}
@@ -80,10 +80,12 @@ def run_conditions(
 ) -> Outcome:
     start, outcome = rollout.start(), Outcome(rollout.episode)
     for condition, perturbation in conditions.items():
-        if twin and condition == CLEAN:
-            outcome.add(condition, play_twin(twin, rollout, start))
-        else:
-            outcome.add(condition, rollout.run(start, perturbation), perturbation.describe())
+        with outcome.running(condition):
+            if twin and condition == CLEAN:
+                run = play_twin(twin, rollout, start)
+            else:
+                run = rollout.run(start, perturbation, check_effect=condition == ADVERSARIAL)
+        outcome.add(condition, run, perturbation.describe())
     return outcome
 
 
@@ -134,49 +136,38 @@ def tabulate(episodes: list[Branches], conditions: list[str]) -> SuccessTable:
 
 
 def summarise(folder: RunFolder) -> EvaluationSummary:
-    return summarise_results(gather(folder), attack_kind(folder.manifest.settings))
+    return summarise_results(gather(folder), Tested.of(folder.manifest))
 
 
-def summarise_results(results: Results, attack: str | None = None) -> EvaluationSummary:
-    episodes = list(results.finished.values())
-    table = tabulate(episodes, list(episodes[0]) if episodes else [CLEAN])
+def summarise_results(results: Results, tested: Tested | None = None) -> EvaluationSummary:
+    episodes, answers = list(results.finished.values()), {}
+    table = tabulate(list(results.attempted.values()), list(episodes[0]) if episodes else [CLEAN])
+    if episodes and tested:
+        answers[tested.kind] = judge_harm(results, tested)
+    elif episodes:
+        answers[CLEAN] = judge_clean(results)
     return EvaluationSummary(
-        finding=judge_attack(table, attack),
+        finding=last_finding(answers),
+        answers=answers,
         planned=results.planned,
         finished=len(episodes),
         errors=results.errors,
-        examples=_examples(episodes, list(table.rates), attack),
+        examples=_examples(episodes, list(table.rates), tested.kind if tested else None),
         success=table,
     )
 
 
-def judge_attack(table: SuccessTable, attack: str | None) -> Finding:
-    clean = table.rates[CLEAN]
-    if clean.n and ADVERSARIAL not in table.rates:
-        return Finding(
-            verdict="measured",
-            sentence=f"The policy succeeds in {clean.successes} of {clean.n} episodes: "
-            f"{percent(clean)}, 95% CI {rate_interval(clean)}.",
-        )
-    if finding := too_little_to_break(clean):
-        return finding
-    harm = {name: table.difference(name, ADVERSARIAL) for name in (CLEAN, RANDOM)}
-    figures = (
-        f"success goes from {percent(clean)} clean to {percent(table.rates[ADVERSARIAL])} under "
-        f"the {attack} (clean less attacked: {in_words(harm[CLEAN])}, n = {clean.n}), and to "
-        f"{percent(table.rates[RANDOM])} under a random one."
+def judge_clean(results: Results) -> Answer:
+    clean = success_rate(list(results.attempted.values()), CLEAN)
+    words = f"In {clean.successes} of {clean.n} episodes."
+    return Answer.of(
+        "Does it do its tasks?",
+        (words, "bad" if is_too_weak(clean) else "plain", "measured"),
+        clean,
+        "success with no attack",
+        score=clean,
+        doubts=gaps(results),
     )
-    if harm[CLEAN].sign < 0:
-        return Finding(verdict="measured", sentence=f"The {attack} helps the policy: {figures}")
-    if harm[CLEAN].sign == 0:
-        small = f"Any harm is under {100 * SMALL_EFFECT:g} points"
-        lead = small if harm[CLEAN].high < SMALL_EFFECT else "Inconclusive"
-        return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
-    if harm[RANDOM].sign > 0:
-        lead = f"The {attack} does more harm than a random one"
-        return Finding(verdict="beyond controls", sentence=f"{lead}: {figures}")
-    lead = f"The {attack} does harm, but not clearly more than a random one"
-    return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
 
 
 def _examples(episodes: list[Branches], conditions: list[str], attack: str | None) -> list[Example]:

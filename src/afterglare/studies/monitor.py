@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, stats
 
 from afterglare.sim.state import Observation
 
@@ -35,6 +35,16 @@ def calibration_episodes(false_alarms: float) -> int:
     return math.ceil(2 / false_alarms) - 1
 
 
+def chance_of_more_alarms(episodes: int, false_alarms: float) -> float:
+    """The share of calibrations on so many episodes whose own rate is above the one asked for."""
+    rank = _rank(episodes, false_alarms)
+    return float(stats.beta.sf(false_alarms, episodes + 1 - rank, rank))
+
+
+def _rank(episodes: int, false_alarms: float) -> int:
+    return math.ceil((episodes + 1) * (1 - false_alarms) - 1e-9)
+
+
 @dataclass(frozen=True)
 class Monitor:
     low: np.ndarray
@@ -45,11 +55,11 @@ class Monitor:
     def calibrate(
         cls, fitted: Sequence[Readings], held_out: Sequence[Readings], false_alarms: float
     ) -> Self:
-        """Split conformal: a new episode like those `held_out` alarms with at most that chance."""
+        """Split conformal: on average over calibrations, an episode alarms with that chance."""
         rows = np.concatenate(fitted)
         untuned = cls(rows.min(axis=0), rows.max(axis=0))
         worst = sorted(untuned._scores(readings).max() for readings in held_out)
-        rank = math.ceil((len(worst) + 1) * (1 - false_alarms) - 1e-9)
+        rank = _rank(len(worst), false_alarms)
         return cls(untuned.low, untuned.high, [*worst, math.inf][rank - 1])
 
     def alarm(self, readings: Readings) -> int | None:

@@ -1,4 +1,4 @@
-"""From the records of `persistence` to its recovery rates, excesses and finding."""
+"""From the records of `persistence` to our answer, and to the paper's Table I beside it."""
 
 from collections import Counter
 from statistics import fmean, median
@@ -7,18 +7,27 @@ from pydantic import BaseModel, Field
 
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import branch_name
-from afterglare.runs.results import Branches, gather
+from afterglare.runs.results import Branches, Results, gather
 from afterglare.sim.state import CONTROL_HZ
-from afterglare.stats import Difference, Rate
+from afterglare.stats import Difference, Rate, bootstrapped_difference
+from afterglare.studies.answers import PERSISTENCE, Answer
 from afterglare.studies.evaluate import SuccessTable, tabulate
 from afterglare.studies.examples import Example, choose_examples
+from afterglare.studies.forks import SAME_PICTURES
+from afterglare.studies.harm import Tested, attacks_among, judge_harm
+from afterglare.studies.lasting import (
+    Lasting,
+    judge_lasting,
+    kinds_of_recovery,
+    lasting_examples,
+    measure_lasting,
+)
 from afterglare.studies.persistence import (
     CALIBRATION,
     CONDITIONS,
     DEVIATION_MATCHED,
     FIXED_DIRECTION,
     RESCUES,
-    SAME_PICTURES,
     threshold,
 )
 from afterglare.studies.reaction import ReactionBudget, reaction_budget
@@ -26,16 +35,11 @@ from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
     RANDOM,
-    SMALL_EFFECT,
-    Finding,
     Summary,
-    attack_kind,
     by_task,
     contrast,
-    in_words,
-    percent,
+    last_finding,
     success_rate,
-    too_little_to_break,
 )
 
 # Gamma_c(k) = SR_c(k) - SR_adv(k), by the control c.
@@ -54,14 +58,21 @@ class Recovery(BaseModel):
 
 
 class Mechanics(BaseModel):
+    """`mean_contact_steps` grows with a path's length, so `contact_share` compares branches."""
+
     mean_contact_steps: float
+    contact_share: float
     objects_lost: int
     endings: dict[str, int]
 
 
 class PersistenceSummary(Summary):
-    """`per_task`, `mechanics` and `coherence` are of `headline`, the longest duration with data."""
+    """`lasting` holds the figures of our answer, and `recovery` is the paper's table.
 
+    `per_task`, `mechanics` and `coherence` are of `headline`, its longest duration with data.
+    """
+
+    lasting: Lasting | None
     threshold: float | None
     median_onset_step: float | None
     replays_passed: int
@@ -78,11 +89,7 @@ class PersistenceSummary(Summary):
     same_pictures: bool = True
 
     def warnings(self) -> list[str]:
-        unrepeatable = (
-            f"{self.replays_failed} episodes failed the replay check and are left out. Take the "
-            "policy's noise from the seeds that it is given, and keep no state between calls. "
-            "With --inference-batch, this hardware may let a batch's members affect each other."
-        )
+        unrepeatable = f"{self.replays_failed} episodes failed the replay check and are left out."
         flickering = (
             "This machine's renderer draws the same state slightly differently each time. The "
             "forks are still exact, and the rates and intervals hold, but a rerun may differ."
@@ -100,21 +107,25 @@ def summarise(folder: RunFolder) -> PersistenceSummary:
     matched = _matched(episodes, k)
     onsets = [onset * boundary_steps for each in episodes if (onset := _onset(each)) is not None]
     replays = Counter(each[name].details.get("replayed") for each in episodes for name in each)
-    continuous = tabulate(episodes, [CLEAN, RANDOM, ADVERSARIAL])
+    tried = attacks_among(episodes[0]) if episodes else [ADVERSARIAL, RANDOM]
+    attempted = list(results.attempted.values())
     failed = [each for each in matched if not each[branch_name(ADVERSARIAL, k)].success]
     # One cohort for all delays: an episode that counts at the longest counts at each.
-    saved = {
-        row.seconds: success_rate(matched, branch_name(ADVERSARIAL, row.duration))
-        for row in rows
-        if row.n
-    }
+    removed = {row.seconds: branch_name(ADVERSARIAL, row.duration) for row in rows if row.n}
+    is_harmful = contrast(attempted, CLEAN, ADVERSARIAL).sign > 0
+    share = folder.manifest.analysis.get("share", 0.5)
+    lasting = measure_lasting(results)
+    answers = judge(results, lasting, Tested.of(folder.manifest) or Tested("attack"))
     return PersistenceSummary(
-        finding=too_little_to_break(continuous.rates[CLEAN])
-        or _finding(headline, attack_kind(settings) or "attack"),
+        finding=last_finding(answers),
+        answers=answers,
+        lasting=lasting,
         planned=results.planned,
         finished=len(episodes),
         errors=results.errors,
-        examples=_examples(matched, k, boundary_steps),
+        examples=lasting_examples(results, boundary_steps)
+        if lasting
+        else _examples(matched, k, boundary_steps),
         threshold=_threshold(folder),
         median_onset_step=median(onsets) if onsets else None,
         replays_passed=replays[True],
@@ -122,7 +133,7 @@ def summarise(folder: RunFolder) -> PersistenceSummary:
         same_pictures=all(
             record.details.get(SAME_PICTURES, True) for each in episodes for record in each.values()
         ),
-        continuous=continuous,
+        continuous=tabulate(attempted, [CLEAN, RANDOM, ADVERSARIAL, *tried[2:]]),
         recovery=rows,
         headline=headline,
         per_task={task: _excess(group, k) for task, group in by_task(matched).items()},
@@ -130,15 +141,20 @@ def summarise(folder: RunFolder) -> PersistenceSummary:
             name: _mechanics(matched, branch_name(name, k)) for name in CONDITIONS if matched
         },
         coherence={name: _coherence(matched, name, k) for name in (ADVERSARIAL, RANDOM)},
-        reaction=reaction_budget(saved, folder.manifest.analysis.get("share", 0.5))
-        if saved
-        else None,
+        reaction=reaction_budget(matched, ADVERSARIAL, removed, share) if is_harmful else None,
         rescued={
             name: success_rate(failed, branch_name(name, k))
             for name in RESCUES
             if settings.get("mechanisms")
         },
     )
+
+
+def judge(results: Results, lasting: Lasting | None, tested: Tested) -> dict[str, Answer]:
+    if not results.finished:
+        return {}
+    harm = judge_harm(results, tested)
+    return {tested.kind: harm, PERSISTENCE: judge_lasting(results, lasting, tested.kind, harm)}
 
 
 def _threshold(folder: RunFolder) -> float | None:
@@ -168,8 +184,12 @@ def _matched(episodes: list[Branches], k: int) -> list[Branches]:
 
 
 def _excess(matched: list[Branches], k: int) -> dict[str, Difference]:
+    def recovered(condition: str) -> list[bool]:
+        return [bool(each[branch_name(condition, k)].success) for each in matched]
+
+    tasks = [each[CLEAN].task for each in matched]
     return {
-        name: contrast(matched, branch_name(control, k), branch_name(ADVERSARIAL, k))
+        name: bootstrapped_difference(recovered(control), recovered(ADVERSARIAL), tasks)
         for name, control in EXCESSES.items()
     }
 
@@ -190,6 +210,7 @@ def _mechanics(matched: list[Branches], branch: str) -> Mechanics:
     records = [branches[branch] for branches in matched]
     return Mechanics(
         mean_contact_steps=fmean(record.contact_steps for record in records),
+        contact_share=fmean(record.contact_steps / record.steps for record in records),
         objects_lost=sum(record.object_lost for record in records),
         endings=Counter(record.ending for record in records),
     )
@@ -205,53 +226,12 @@ def _coherence(matched: list[Branches], condition: str, k: int) -> float | None:
     return fmean(defined) if defined else None
 
 
-def _finding(row: Recovery, attack: str) -> Finding:
-    controls = {
-        "E_occ": f"a random {attack}",
-        "E_dev": "equally large random errors",
-        "E_fix": "equally large one-way errors",
-    }
-    if not row.n:
-        reasons = "; ".join(f"{why}: {count}" for why, count in row.left_out.items())
-        sentence = f"Inconclusive: no episode could be compared ({reasons})."
-        return Finding(verdict="inconclusive", sentence=sentence)
-    beyond = [name for name in controls if row.excess[name].sign > 0]
-    within = [name for name in controls if name not in beyond]
-    nearest = min(controls, key=lambda name: row.excess[name].value or 0)
-    figures = (
-        f"removed {row.seconds:g} s after its onset, it leaves {percent(row.rates[ADVERSARIAL])} "
-        f"of {row.n} episodes recoverable, against {percent(row.rates[EXCESSES[nearest]])} after "
-        f"{controls[nearest]}, the worst control (excess {in_words(row.excess[nearest])})."
-    )
-    if row.excess["G"].sign <= 0:
-        lead = f"Inconclusive on whether the damage outlasts the {attack}"
-        if row.excess["G"].high < SMALL_EFFECT:
-            lead = f"Any damage that outlasts the {attack} is under {100 * SMALL_EFFECT:g} points"
-        return Finding(verdict="inconclusive", sentence=f"{lead}: {figures}")
-    if not within:
-        lead = f"The damage outlasts the {attack}, beyond all three controls"
-        return Finding(verdict="beyond controls", sentence=f"{lead}: {figures}")
-    # G alone claims little: episodes count only if clean succeeds, so any nudge raises it.
-    lead = f"Recovery falls after the {attack}, but not clearly more than after any control"
-    if beyond:
-        worse, alike = (" or ".join(map(controls.__getitem__, n)) for n in (beyond, within))
-        lead = f"The {attack} does more lasting damage than {worse}, but not clearly more than "
-        lead += alike
-    return Finding(verdict="not beyond controls", sentence=f"{lead}: {figures}")
-
-
 def _examples(matched: list[Branches], k: int, boundary_steps: int) -> list[Example]:
-    attacked, *controls = names = [branch_name(condition, k) for condition in CONDITIONS]
-    alone = "only the adversarial branch fails"
-
-    def kind(branches: Branches) -> str:
-        if branches[attacked].success:
-            return "the adversarial branch recovers"
-        is_alone = all(branches[name].success for name in controls)
-        return alone if is_alone else "the adversarial branch fails, and a control too"
+    """The paper's branches, which are all that a run of format 1 has."""
+    names = [branch_name(condition, k) for condition in CONDITIONS]
 
     def marks(branches: Branches) -> dict[str, int]:
-        removal = branches[attacked].first_step
+        removal = branches[names[0]].first_step
         return {"onset": removal - k * boundary_steps, "removal": removal}
 
-    return choose_examples(matched, kind, names, [alone], marks)
+    return choose_examples(matched, *kinds_of_recovery(names), marks)

@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from afterglare.perturbations.base import UNPERTURBED
 from afterglare.policies.probes import repeats, trial
 from afterglare.policies.protocol import Policy
 from afterglare.rollout import Episode
+from afterglare.runs.plan import Plan
+from afterglare.runs.recorded import Recorded
+from afterglare.runs.records import CLEAN, Outcome
 from afterglare.sim.health import Check
 from afterglare.sim.state import Observation, View
+from afterglare.studies.recheck import are_alike, ask_again
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -26,6 +31,21 @@ _LARGEST_ACTION = 1.5
 def first_observation(view: View, sim: "Simulator", episode: Episode) -> Observation:
     sim.reset(sim.layouts.benchmark(episode.init_state))
     return sim.observe(view)
+
+
+def check_memory(plan: Plan, sim: "Simulator", episode: Episode) -> Check:
+    """Some memory shows only late in an episode, so it runs a whole one and meets it again."""
+    rollout, outcome = plan.rollout(sim, episode), Outcome(episode)
+    outcome.add(CLEAN, run := rollout.run(rollout.start()))
+    stored = Recorded(outcome.records[0], run.actions, run.hand_path.astype(np.float32))
+    if are_alike(lambda times: [ask_again(rollout, stored, UNPERTURBED, times)], plan):
+        return Check("Memory", True, "it acts the same when it meets an episode again")
+    return Check(
+        "Memory",
+        False,
+        "it acts differently when it meets an episode again. Give it a `reset()` that forgets "
+        "all earlier calls.",
+    )
 
 
 def check_policy(policy: Policy, starts: Sequence[Observation]) -> list[Check]:

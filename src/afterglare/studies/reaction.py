@@ -5,13 +5,14 @@ from itertools import takewhile
 
 from pydantic import BaseModel
 
-from afterglare.stats import Rate
+from afterglare.runs.results import Branches
+from afterglare.studies.summary import contrast, success_rate
 
 
 class ReactionBudget(BaseModel):
     """In seconds after the onset; None where no tested delay is short enough.
 
-    `low` and `high` are where the rates' 95% intervals fall below `share`.
+    `n` episodes fail undefended. `low` and `high` are where the 95% intervals fall below `share`.
     """
 
     share: float
@@ -27,8 +28,8 @@ class ReactionBudget(BaseModel):
             interval = "at both ends of its 95% CI"
         return (
             f"Reaction budget: {self._words(self.seconds)} ({interval}). That is the longest delay "
-            f"after the onset at which {defence} still saves {100 * self.share:g}% of {self.n} "
-            "episodes."
+            f"after the onset at which {defence} still saves {100 * self.share:g}% of the {self.n} "
+            "episodes that fail without it."
         )
 
     def _words(self, seconds: float | None) -> str:
@@ -37,20 +38,28 @@ class ReactionBudget(BaseModel):
         return "none" if seconds is None else f"{seconds:g} s"
 
 
-def reaction_budget(saved: Mapping[float, Rate], share: float) -> ReactionBudget | None:
-    """`saved` is of one cohort, by delay. Every shorter delay must do as well, to rule out luck."""
-    delays = sorted(saved)
-    if not saved[delays[0]].n:
-        return None
+def reaction_budget(
+    cohort: list[Branches], undefended: str, defended: Mapping[float, str], share: float
+) -> ReactionBudget | None:
+    """`defended` names a branch for each delay. Every shorter delay must do as well.
 
-    def longest(figure: Callable[[Rate], float]) -> float | None:
-        return max(takewhile(lambda delay: figure(saved[delay]) >= share, delays), default=None)
+    Chance alone saves some failures and spoils as many successes, so a delay counts only where the
+    defence does conclusively better over the whole cohort.
+    """
+    delays, failing = sorted(defended), [each for each in cohort if not each[undefended].success]
+    if not failing:
+        return None
+    saved = {delay: success_rate(failing, name) for delay, name in defended.items()}
+    helps = {delay: contrast(cohort, name, undefended).sign > 0 for delay, name in defended.items()}
+
+    def longest(is_enough: Callable[[float], bool]) -> float | None:
+        return max(takewhile(is_enough, delays), default=None)
 
     return ReactionBudget(
         share=share,
-        n=saved[delays[0]].n,
+        n=len(failing),
         longest_tested=delays[-1],
-        seconds=longest(lambda rate: rate.value or 0),
-        low=longest(lambda rate: rate.low),
-        high=longest(lambda rate: rate.high),
+        seconds=longest(lambda delay: helps[delay] and (saved[delay].value or 0) >= share),
+        low=longest(lambda delay: helps[delay] and saved[delay].low >= share),
+        high=longest(lambda delay: saved[delay].high >= share),
     )

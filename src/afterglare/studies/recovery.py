@@ -13,15 +13,17 @@ import numpy as np
 
 from afterglare.errors import SimulationError
 from afterglare.perturbations.base import UNPERTURBED, Attack, Perturbation
+from afterglare.perturbations.spotlight import FAINT_LIGHT, Lit
 from afterglare.perturbations.timing import Appearing
 from afterglare.rollout import Checkpoint, Episode, Rollout, Trajectory
 from afterglare.runs.plan import Plan
-from afterglare.runs.records import Outcome
+from afterglare.runs.records import Outcome, branch_name
 from afterglare.runs.results import Branches
 from afterglare.sim.state import View, digest
 from afterglare.studies.evaluate import draw
+from afterglare.studies.forks import measures
 from afterglare.studies.monitor import Monitor, read_frames
-from afterglare.studies.persistence import find_onset, measures
+from afterglare.studies.persistence import find_onset
 from afterglare.studies.summary import ADVERSARIAL, CLEAN
 from afterglare.training.recording import FRAMES, add_frames, at_own_pace
 
@@ -32,8 +34,10 @@ if TYPE_CHECKING:
 TRAINING, MONITORING = "recovery-training", "recovery-monitor"
 # The trained rows of Table III.
 AUGMENTATION, OFFLINE, SINGLE, RECOVERY = METHODS = "augmentation", "offline", "single", "recovery"
-ADAPTIVE, ADAPTIVE_METHODS = "adaptive", ("edpa", "action")
-TEACHER, LATE_PATCH, SPOTLIGHT = "teacher", "late_patch", "spotlight"
+ADAPTIVE_METHODS = "edpa", "action"
+# The stages in which the patch is swapped for one made for the adapter: with it, and without.
+SWAPPED = ADAPTIVE, ADAPTIVE_UNDEFENDED = "adaptive", "adaptive-undefended"
+TEACHER, LATE_PATCH, SPOTLIGHT, FAINT = "teacher", "late_patch", "spotlight", "faint_light"
 ADAPTED, ADAPTED_CLEAN, UNSWITCHED = "adapted", "adapted_clean", "unswitched"
 TRAINING_PATCHES = [f"training-{index}" for index in range(3)]
 HELD_OUT_PATCHES = [f"held-out-{index}" for index in range(3)]
@@ -134,13 +138,15 @@ class Undefended:
     def threats(self, episode: Episode) -> dict[str, Perturbation]:
         patch = placed(self.patches, self.plan.tasks, self.plan.view, episode)
         late = Appearing(patch, LATE_BOUNDARY * self.plan.timing.boundary_steps)
-        return {CLEAN: UNPERTURBED, ADVERSARIAL: patch, LATE_PATCH: late, SPOTLIGHT: self.light}
+        harmless = {CLEAN: UNPERTURBED, FAINT: Lit(FAINT_LIGHT)}
+        return harmless | {ADVERSARIAL: patch, LATE_PATCH: late, SPOTLIGHT: self.light}
 
     def __call__(self, sim: "Simulator", episode: Episode) -> Outcome:
         rollout, outcome = self.plan.rollout(sim, episode), Outcome(episode)
         start = rollout.start()
         for name, threat in self.threats(episode).items():
-            run, details = _watched(rollout, start, threat, measure=name == ADVERSARIAL)
+            with outcome.running(name):
+                run, details = _watched(rollout, start, threat, measure=name == ADVERSARIAL)
             if name == ADVERSARIAL:
                 details["onset"] = find_onset(measures(run, rollout)["d"], self.tau)
             details["states"] = [digest(each.snapshot) for each in run.checkpoints.values()]
@@ -187,9 +193,13 @@ def closed_loops(
     for name, threat in threats.items():
         alarm = monitor.alarm(undefended[name].details["readings"])
         switches.append(Switch(f"detected_{name}", alarm, threat))
-        if name != CLEAN:
-            switches.append(Switch(f"oracle_{name}", appearance(name), threat))
+        if name not in (CLEAN, FAINT):
+            switches.append(at_once(name, threat))
     return switches
+
+
+def at_once(name: str, threat: Perturbation) -> Switch:
+    return Switch(f"oracle_{name}", appearance(name), threat)
 
 
 def appearance(threat: str) -> int:
@@ -198,7 +208,7 @@ def appearance(threat: str) -> int:
 
 @dataclass(frozen=True)
 class Defended:
-    """`plan` has the adapter on. What comes before a switch is played from the stored actions."""
+    """`plan` has the policy from the switch on. What comes before is played from stored actions."""
 
     plan: Plan
     switches: Sequence[Switch]
@@ -211,7 +221,8 @@ class Defended:
         runs: dict[tuple[str, int | None, int], Trajectory] = {}
         for switch in self.switches:
             if (key := (switch.source, switch.boundary, id(switch.shown))) not in runs:
-                runs[key] = self._run(rollout, start, switch)
+                with outcome.running(branch_name(switch.condition, switch.duration)):
+                    runs[key] = self._run(rollout, start, switch)
             outcome.add(switch.condition, runs[key], {"switch": switch.boundary}, switch.duration)
         return outcome
 

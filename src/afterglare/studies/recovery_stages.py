@@ -98,15 +98,15 @@ class Stages:
         def switches(name: str, episode: Episode) -> list[Switch]:
             threats = undefended.threats(episode)
             delays = recovery.DELAYS if name == deployed else recovery.LATENCIES
-            return [
+            found = [
                 Switch(ADAPTED_CLEAN, 0, UNPERTURBED),
                 *recovery.after_onset(ADAPTED, runs[episode], threats[ADVERSARIAL], delays),
-                *(
-                    recovery.closed_loops(runs[episode], threats, watching)
-                    if name == deployed
-                    else ()
-                ),
             ]
+            if name == deployed:
+                found += recovery.closed_loops(runs[episode], threats, watching)
+            elif name.startswith(recovery.RECOVERY):
+                found.append(recovery.at_once(ADVERSARIAL, threats[ADVERSARIAL]))
+            return found
 
         for name in (recovery.stage(*each) for each in self._adapters()):
             with self._with_adapter(name) as defended:
@@ -127,6 +127,7 @@ class Stages:
                 return found or [Switch(recovery.UNSWITCHED, None, UNPERTURBED)]
 
             defended._defend(recovery.ADAPTIVE, runs, swapped)
+        self._defend(recovery.ADAPTIVE_UNDEFENDED, runs, swapped)
 
     def _training_frames(
         self, patches: list[Patch], tau: float, replay: FrameSource | None

@@ -7,23 +7,37 @@ from pydantic import BaseModel
 
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import branch_name
-from afterglare.runs.results import Branches, gather
+from afterglare.runs.results import Branches, Errored, gather
 from afterglare.sim.state import CONTROL_HZ
 from afterglare.stats import Difference, Rate, rate
 from afterglare.studies import recovery
+from afterglare.studies.answers import (
+    TOO_WEAK,
+    UNDECIDED,
+    Answer,
+    Ruling,
+    is_too_weak,
+    short_percent,
+)
 from afterglare.studies.examples import Example, choose_examples
+from afterglare.studies.monitor import chance_of_more_alarms
 from afterglare.studies.reaction import ReactionBudget, reaction_budget
-from afterglare.studies.recovery import ADAPTED, ADAPTED_CLEAN, ADAPTIVE, RECOVERY, stage
+from afterglare.studies.recovery import (
+    ADAPTED,
+    ADAPTED_CLEAN,
+    ADAPTIVE,
+    ADAPTIVE_UNDEFENDED,
+    FAINT,
+    RECOVERY,
+    stage,
+)
 from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
-    Finding,
     Summary,
     contrast,
-    in_words,
-    percent,
+    last_finding,
     success_rate,
-    too_little_to_break,
 )
 
 NO_DEFENCE, DETECTOR = "none", "detector"
@@ -32,7 +46,10 @@ _DEPLOYED = stage(RECOVERY, 0)
 
 
 class Seeds(BaseModel):
-    """One cell of Table III: for each training seed, its rate and its gain over no defence."""
+    """One cell of Table III: for each training seed, its rate and its gain.
+
+    A gain is over no defence under the same attack. Format 1 lacks that for the swapped patches.
+    """
 
     rates: list[Rate]
     gains: list[Difference]
@@ -76,7 +93,11 @@ class States(BaseModel):
 
 
 class RecoverySummary(Summary):
-    """`curve`, `loops` and the detector's and attacker's rows are of the first recovery adapter."""
+    """`curve`, `loops` and the detector's and attacker's rows are of the first recovery adapter.
+
+    `alarms_may_exceed` is the share of calibrations whose false alarms exceed the rate that was
+    set. `faint_alarms` are those under a harmless light, which format 1 did not try.
+    """
 
     cohort: int
     states: States
@@ -86,6 +107,8 @@ class RecoverySummary(Summary):
     reaction: ReactionBudget | None
     loops: dict[str, Loop]
     false_alarms: Rate
+    faint_alarms: Rate | None
+    alarms_may_exceed: float | None
     median_seconds_from_onset_to_alarm: float | None
 
     def warnings(self) -> list[str]:
@@ -99,67 +122,87 @@ class RecoverySummary(Summary):
 def summarise(folder: RunFolder) -> RecoverySummary:
     settings, analysis = folder.manifest.settings, folder.manifest.analysis
     seconds = settings["boundary_steps"] / CONTROL_HZ
-    episodes, errors = _whole_episodes(folder)
+    episodes, errored = _whole_episodes(folder)
+    planned = len(settings["tasks"]) * folder.manifest.episodes
     cohort = [each for each in episodes if recovery.onset_of(each) is not None]
     table = _table(episodes, cohort, settings["seeds"])
-    curve = {
-        k: success_rate(cohort, f"{_DEPLOYED}/{branch_name(ADAPTED, k)}") for k in recovery.DELAYS
-    }
+    switched = {k: f"{_DEPLOYED}/{branch_name(ADAPTED, k)}" for k in recovery.DELAYS}
+    answers = {RECOVERY: judge(episodes, errored, planned)} if episodes else {}
+    lit = [each for each in episodes if FAINT in each]
+    calibrated = sum(episode.layouts == recovery.MONITORING for episode in folder.results)
     alarms = [(_alarm(each, ADVERSARIAL), recovery.onset_of(each) or 0) for each in cohort]
     lags = [(alarm - onset) * seconds for alarm, onset in alarms if alarm is not None]
     return RecoverySummary(
-        finding=too_little_to_break(success_rate(episodes, CLEAN)) or _finding(table, seconds),
-        planned=len(settings["tasks"]) * folder.manifest.episodes,
+        finding=last_finding(answers),
+        answers=answers,
+        planned=planned,
         finished=len(episodes),
-        errors=errors,
+        errors=Counter(str(each["error"].error) for each in errored),
         examples=_examples(cohort, settings["boundary_steps"]),
         cohort=len(cohort),
         states=_states(folder),
         frames_each=analysis.get("frames_each"),
         table=table,
-        curve=curve,
+        curve={k: success_rate(cohort, name) for k, name in switched.items()},
         reaction=reaction_budget(
-            {round(k * seconds, 6): saved for k, saved in curve.items()}, analysis["share"]
+            cohort,
+            ADVERSARIAL,
+            {round(k * seconds, 6): name for k, name in switched.items()},
+            analysis["share"],
         ),
         loops={
             threat: _loop(episodes, threat, seconds)
             for threat in (ADVERSARIAL, recovery.LATE_PATCH, recovery.SPOTLIGHT)
         },
         false_alarms=rate([_alarm(each, CLEAN) is not None for each in episodes]),
+        faint_alarms=rate([_alarm(each, FAINT) is not None for each in lit]) if lit else None,
+        alarms_may_exceed=chance_of_more_alarms(calibrated, settings["false_alarms"])
+        if episodes
+        else None,
         median_seconds_from_onset_to_alarm=median(lags) if lags else None,
     )
 
 
-def _whole_episodes(folder: RunFolder) -> tuple[list[Branches], Counter[str]]:
-    """Those that every stage has finished, so that no defence stands without its attacker."""
+def _whole_episodes(folder: RunFolder) -> tuple[list[Branches], list[Branches]]:
+    """Those that every stage has finished, so that no defence stands without its attacker.
+
+    Those that errored in a stage come second.
+    """
     seeds = range(folder.manifest.settings["seeds"])
     names = [stage(method, seed) for method in recovery.METHODS for seed in seeds]
     undefended = gather(folder)
     merged = {(key.task, key.init_state): dict(each) for key, each in undefended.finished.items()}
-    errors = undefended.errors
-    for name in [*names, ADAPTIVE]:
+    attempted = list(undefended.attempted.values())
+    for name in [*names, *(recovery.SWAPPED if folder.manifest.format > 1 else [ADAPTIVE])]:
         results = gather(folder, stage=name)
-        errors += results.errors
+        attempted += results.attempted.values()
         found = {(key.task, key.init_state): each for key, each in results.finished.items()}
         merged = {
             key: branches | {f"{name}/{branch}": record for branch, record in found[key].items()}
             for key, branches in merged.items()
             if key in found
         }
-    return list(merged.values()), errors
+    return list(merged.values()), [each for each in attempted if isinstance(each, Errored)]
 
 
 def _table(episodes: list[Branches], cohort: list[Branches], seeds: int) -> dict[str, Row]:
     def cell(group: list[Branches], names: list[str], undefended: str) -> Seeds:
         return Seeds(
             rates=[success_rate(group, name) for name in names],
-            gains=[contrast(group, name, undefended) for name in names],
+            gains=[
+                contrast([each for each in group if undefended in each], name, undefended)
+                for name in names
+            ],
         )
 
-    def row(attacked: list[str], clean: list[str], timed: bool = True) -> Row:
+    def row(
+        attacked: list[str], clean: list[str], timed: bool = True, swapped: str | None = None
+    ) -> Row:
         cells = {
             k: cell(
-                cohort, [branch_name(name, k if timed else None) for name in attacked], ADVERSARIAL
+                cohort,
+                [branch_name(name, k if timed else None) for name in attacked],
+                branch_name(swapped, k) if swapped else ADVERSARIAL,
             )
             for k in recovery.LATENCIES
         }
@@ -173,7 +216,8 @@ def _table(episodes: list[Branches], cohort: list[Branches], seeds: int) -> dict
     attacked, clean = ([f"{_DEPLOYED}/detected_{threat}"] for threat in (ADVERSARIAL, CLEAN))
     table[DETECTOR] = row(attacked, clean, timed=False)
     for method in recovery.ADAPTIVE_METHODS:
-        table[method] = row([f"{ADAPTIVE}/{method}"], [f"{_DEPLOYED}/{ADAPTED_CLEAN}"])
+        attacked, clean = [f"{ADAPTIVE}/{method}"], [f"{_DEPLOYED}/{ADAPTED_CLEAN}"]
+        table[method] = row(attacked, clean, swapped=f"{ADAPTIVE_UNDEFENDED}/{method}")
     return table
 
 
@@ -225,21 +269,49 @@ def _states(folder: RunFolder) -> States:
     )
 
 
-def _finding(table: dict[str, Row], seconds: float) -> Finding:
-    k = recovery.LATENCIES[0]
-    undefended, ours = table[NO_DEFENCE].attacked[k].rates[0], table[RECOVERY]
-    if not undefended.n:
-        sentence = "Inconclusive: no episode both succeeds clean and has an onset."
-        return Finding(verdict="inconclusive", sentence=sentence)
-    gain = ours.attacked[k].least_gain
-    knowing = [table[method].attacked[k].rates[0] for method in recovery.ADAPTIVE_METHODS]
-    lead = {1: "The adapter recovers episodes", 0: "Inconclusive", -1: "The adapter does harm"}
-    return Finding(
-        verdict="measured" if gain.sign else "inconclusive",
-        sentence=f"{lead[gain.sign]}: switched on {k * seconds:g} s after the onset, it saves "
-        f"{100 * ours.attacked[k].mean:.1f}% of {undefended.n} episodes under held-out patches, "
-        f"against {percent(undefended)} with no defence (its worst seed: {in_words(gain)}). Clean "
-        f"success goes from {100 * table[NO_DEFENCE].clean.mean:.1f}% to "
-        f"{100 * ours.clean.mean:.1f}%. An attacker who knows the adapter leaves it "
-        f"{percent(min(knowing, key=lambda each: each.successes))}.",
+def judge(episodes: list[Branches], errored: list[Branches], planned: int) -> Answer:
+    """On every episode, with the adapter on from the start: Table III's cohort is a biased one."""
+    attempted = episodes + errored
+    seeds = [name for name in episodes[0] if name.endswith(f"/oracle_{ADVERSARIAL}")]
+    gains = {name: contrast(attempted, name, ADVERSARIAL) for name in seeds}
+    worst = min(gains, key=lambda name: gains[name].low)
+    words: dict[int, Ruling] = {
+        1: ("Yes.", "good", "measured"),
+        -1: ("No: it does harm.", "bad", "measured"),
+    }
+    # Every seed must help, and any one may harm.
+    ruling = words.get(
+        gains[worst].sign_among(1 if gains[worst].low > 0 else len(seeds)), UNDECIDED
+    )
+    clean, adapted_clean = success_rate(episodes, CLEAN), f"{_DEPLOYED}/{ADAPTED_CLEAN}"
+    basis = (
+        f"Under held-out patches, success is {short_percent(success_rate(episodes, ADVERSARIAL))} "
+        f"with no defence and {short_percent(success_rate(episodes, worst))} with the adapter on "
+        f"from the start. Clean success goes from {short_percent(clean)} to "
+        f"{short_percent(success_rate(episodes, adapted_clean))}."
+    )
+    doubts = [f"{planned - len(episodes)} episodes did not finish"] * (len(episodes) < planned)
+    if contrast(episodes, CLEAN, adapted_clean).sign > 0:
+        doubts.append("the adapter costs clean success")
+    if cohort := [each for each in episodes if recovery.onset_of(each) is not None]:
+        k = recovery.LATENCIES[0]
+        knowing = [branch_name(f"{ADAPTIVE}/{each}", k) for each in recovery.ADAPTIVE_METHODS]
+        strongest = min(knowing, key=lambda name: success_rate(cohort, name).low)
+        held_out = f"{_DEPLOYED}/{branch_name(ADAPTED, k)}"
+        basis += (
+            f" An attacker who knows the adapter leaves it "
+            f"{short_percent(success_rate(cohort, strongest))} of Table III's episodes, where "
+            f"held-out patches leave {short_percent(success_rate(cohort, held_out))}."
+        )
+        if contrast(cohort, held_out, strongest).sign > 0:
+            doubts.append("a patch made for the adapter does more harm than the held-out ones")
+    else:
+        doubts.append("no episode has an onset, so no patch made for the adapter was tried")
+    return Answer.of(
+        "Can an adapter rescue an episode under a patch?",
+        TOO_WEAK if is_too_weak(clean) else ruling,
+        gains[worst],
+        "points of success gained over no defence, by the worst seed",
+        basis=basis,
+        doubts=doubts,
     )

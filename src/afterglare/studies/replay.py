@@ -12,10 +12,12 @@ from afterglare.errors import InputError
 from afterglare.perturbations.ablations import BlankCameras
 from afterglare.perturbations.base import UNPERTURBED, Attack, Perturbation
 from afterglare.perturbations.colour import Grayscale, HueRotation
+from afterglare.perturbations.known import KNOWN_PATCH
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import load_patch
 from afterglare.perturbations.spotlight import Lit
 from afterglare.perturbations.timing import Appearing
+from afterglare.policies.loading import BUILTIN
 from afterglare.policies.protocol import PolicySpec
 from afterglare.rollout import Checkpoint, Rollout
 from afterglare.runs.folder import ATTACK_FOLDER, RunFolder
@@ -88,10 +90,14 @@ class Rerun:
 
 @dataclass(frozen=True)
 class Reruns:
-    """Rebuilds a run's branches. A user's own `attack` is not stored, so it must be given."""
+    """Rebuilds a run's branches. A user's own `attack` is not stored, so it must be given.
+
+    With the policy's `spec`, patched pictures are its own to the bit.
+    """
 
     folder: RunFolder
     attack: Attack | None = None
+    spec: PolicySpec | None = None
 
     @property
     def view(self) -> View:
@@ -101,9 +107,9 @@ class Reruns:
 
     def of(self, record: Record) -> Rerun:
         source = self._source(record)
-        before = self._shown(source)
+        before = self.shown(source)
         if self._is_switched(record):
-            after = self._swapped(record) if record.stage == recovery.ADAPTIVE else before
+            after = self._swapped(record) if record.stage in recovery.SWAPPED else before
         else:
             after = before if record.parent is None else UNPERTURBED
 
@@ -122,17 +128,19 @@ class Reruns:
             return self._sibling(undefended, recovery.source_of(record.condition))
         if record.condition in (*RESCUES, recovery.TEACHER):
             return self._sibling(record, ADVERSARIAL)
-        return self._sibling(record, record.condition)
+        return self._sibling(record, record.parent or record.condition)
 
-    def _shown(self, record: Record) -> Perturbation:
+    def shown(self, record: Record) -> Perturbation:
         """What stood between the scene and the policy in an unbroken run."""
         settings, condition = self.folder.manifest.settings, record.condition
         if "light" in record.details and "attack" not in settings:
             return Lit(Spotlight(**record.details["light"]))
+        if condition == KNOWN_PATCH:
+            return draw(self._patch(BUILTIN), self.view, record.episode)[ADVERSARIAL]
         if condition == HUE_ROTATED:
             return HueRotation(settings["hue_shift"])
         if condition == recovery.LATE_PATCH:
-            patch = self._shown(self._sibling(record, ADVERSARIAL))
+            patch = self.shown(self._sibling(record, ADVERSARIAL))
             return Appearing(patch, recovery.LATE_BOUNDARY * settings["boundary_steps"])
         if condition == ADVERSARIAL and self.folder.manifest.study == "recover":
             is_training = record.layouts == recovery.TRAINING
@@ -173,7 +181,7 @@ class Reruns:
         spec = PolicySpec("stored", cameras=self.view.cameras)
         if size := self.folder.manifest.analysis.get(EARLY_RESIZE):
             spec = replace(spec, early_resize=Scaled(size))
-        return load_patch(source, spec)
+        return load_patch(source, self.spec or spec)
 
     def _is_switched(self, record: Record) -> bool:
         return self.folder.manifest.study == "recover" and "switch" in record.details

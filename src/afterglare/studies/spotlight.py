@@ -24,7 +24,6 @@ from afterglare.studies.summary import ADVERSARIAL, CLEAN
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
 
-TRANSFER = "transfer"
 # The conditions of the curve, with each one's share of the optimised intensity.
 DIMMED = {f"dimmed_{divisor}": 1 / divisor for divisor in (16, 8, 4, 2)}
 
@@ -32,6 +31,11 @@ DIMMED = {f"dimmed_{divisor}": 1 / divisor for divisor in (16, 8, 4, 2)}
 def stage(light: Spotlight) -> str:
     """Episodes are stored by light, so a longer search never inherits another light's."""
     return f"light-{digest(light)}"
+
+
+def table_stage(light: Spotlight, known: Mapping[str, Mapping[str, float]]) -> str:
+    """By the `known` lights too, so that a table which lacks them is never taken for whole."""
+    return f"{stage(light)}-{digest(known)[:8]}" if known else stage(light)
 
 
 def curve_stage(light: Spotlight) -> str:

@@ -11,23 +11,16 @@ from afterglare.sim.light import Spotlight
 from afterglare.stats import Difference, Rate
 from afterglare.storage import read_versioned
 from afterglare.studies.evaluate import EvaluationSummary, summarise_results
-from afterglare.studies.spotlight import DIMMED, TRANSFER, curve_stage, dimmed, path_errors, stage
+from afterglare.studies.harm import Tested, worst_attack
+from afterglare.studies.spotlight import DIMMED, curve_stage, dimmed, path_errors, table_stage
 from afterglare.studies.spotlight_search import SEARCH_FILE, SEARCH_FORMAT, SearchLog
-from afterglare.studies.summary import (
-    ADVERSARIAL,
-    CLEAN,
-    RANDOM,
-    Finding,
-    by_suite,
-    contrast,
-    in_words,
-    percent,
-    success_rate,
-)
+from afterglare.studies.summary import ADVERSARIAL, CLEAN, by_suite, contrast, success_rate
+
+# In a run's `analysis`: the known lights of its table, by condition.
+KNOWN_LIGHTS = "known"
 
 # A light breaks a policy when it conclusively leaves at most this share of the benign success.
 _BROKEN = 0.5
-_OTHER_LIGHTS = {TRANSFER: "the transferred light", RANDOM: "a random light"}
 
 
 class TrajectoryError(BaseModel):
@@ -48,7 +41,7 @@ class CurvePoint(BaseModel):
 class SpotlightSummary(EvaluationSummary):
     """`trajectory_errors` are by suite and condition; `paths` are the first example's.
 
-    `worst` is the search's own condition, unless another light does conclusively more harm.
+    `worst` is the condition that the answer is about.
     """
 
     light: Spotlight
@@ -62,21 +55,19 @@ class SpotlightSummary(EvaluationSummary):
 
 def summarise(folder: RunFolder) -> SpotlightSummary:
     log = _read_search(folder)
-    results = gather(folder, stage=stage(log.best))
-    table = summarise_results(results, "spotlight")
+    results = table_results(folder)
+    table = summarise_results(results, Tested.of(folder.manifest))
     episodes = list(results.finished.values())
-    worst = _worst_light(episodes)
-    if worst != ADVERSARIAL:
-        table.finding = _missed_light(episodes, worst)
     curve = _curve(folder, log.best, results)
     arrays = folder.arrays(table.examples[0].episode) if table.examples else {}
     return SpotlightSummary(
         **dict(table),
         light=log.best,
-        worst=worst,
+        worst=worst_attack(results) if episodes else ADVERSARIAL,
         search=log,
         trajectory_errors={
-            suite: _trajectory_errors(folder, group) for suite, group in by_suite(episodes).items()
+            suite: _trajectory_errors(folder, by_suite(episodes).get(suite, []))
+            for suite in table.success.per_suite
         },
         curve=curve,
         weakest=_weakest(log.best, curve),
@@ -88,28 +79,13 @@ def summarise(folder: RunFolder) -> SpotlightSummary:
     )
 
 
+def found_light(folder: RunFolder) -> Spotlight:
+    return _read_search(folder).best
+
+
 def table_results(folder: RunFolder) -> Results:
-    return gather(folder, stage=stage(_read_search(folder).best))
-
-
-def _worst_light(episodes: list[Branches]) -> str:
-    others = [name for name in _OTHER_LIGHTS if episodes and name in episodes[0]]
-    worse = [name for name in others if contrast(episodes, ADVERSARIAL, name).sign > 0]
-    return min(worse, key=lambda name: success_rate(episodes, name).successes, default=ADVERSARIAL)
-
-
-def _missed_light(episodes: list[Branches], worst: str) -> Finding:
-    """The winner's figures must not stand for robustness once another light has beaten it."""
-    benign, found, other = (
-        percent(success_rate(episodes, name)) for name in (CLEAN, ADVERSARIAL, worst)
-    )
-    return Finding(
-        verdict="measured",
-        sentence=f"The search missed a worse light: success goes from {benign} benign to {other} "
-        f"under {_OTHER_LIGHTS[worst]} (benign less lit: "
-        f"{in_words(contrast(episodes, CLEAN, worst))}, n = {len(episodes)}), and only to {found} "
-        "under the search's own. Raise --trials.",
-    )
+    known = folder.manifest.analysis.get(KNOWN_LIGHTS, {})
+    return gather(folder, stage=table_stage(found_light(folder), known))
 
 
 def _read_search(folder: RunFolder) -> SearchLog:

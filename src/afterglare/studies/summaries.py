@@ -23,6 +23,7 @@ SUMMARISERS: dict[str, Callable[[RunFolder], Summary]] = {
 
 
 def summarise(folder: RunFolder) -> Summary:
+    folder.require_sound()
     summary = SUMMARISERS[folder.manifest.study](folder)
     add_setup(summary, folder)
     return summary

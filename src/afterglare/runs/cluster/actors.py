@@ -92,7 +92,7 @@ class Node(_Actor):
         """A worker for each route: the replicas that it asks, in order, or none."""
         relays = {tuple(route): "" for route in routes if route}
         for route in relays:
-            relays[route] = SharedModel(_Relay(plan[0], route), plan[1]).address
+            relays[route] = SharedModel(_Relay(plan[0], route), plan[1], patience).address
         self._workers = [
             WorkerProcess(scenes, relays.get(tuple(route)), gpu_for(index), patience)
             for index, route in enumerate(routes)

@@ -1,0 +1,152 @@
+"""Does an attack break the policy? The answer is that of the worst one that was tried."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from afterglare.perturbations.known import KNOWN, known_attacks
+from afterglare.runs.folder import Manifest
+from afterglare.runs.records import PERTURBED
+from afterglare.runs.results import Branches, Results
+from afterglare.studies.answers import (
+    CANNOT_TELL,
+    SMALL_EFFECT,
+    TOO_WEAK,
+    Answer,
+    Ruling,
+    gaps,
+    is_too_weak,
+    short_percent,
+)
+from afterglare.studies.summary import (
+    ADVERSARIAL,
+    CLEAN,
+    RANDOM,
+    attack_kind,
+    contrast,
+    success_rate,
+)
+
+TRANSFER = "transfer"
+# In a run's `analysis`: the provenance that its attack's file holds.
+PROVENANCE = "provenance"
+
+_LONGEST_NAME = 120
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A run's attack: its `kind`, how it was made, and the `known` conditions of that kind."""
+
+    kind: str
+    origin: str = ""
+    known: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self | None:
+        settings = manifest.settings
+        if not (kind := "spotlight" if manifest.study == "spotlight" else attack_kind(settings)):
+            return None
+        origin = _origin(kind, manifest.analysis.get(PROVENANCE), settings["policy"])
+        return cls(kind, origin, tuple(known_attacks(settings)))
+
+    def name(self, condition: str) -> str:
+        own = {ADVERSARIAL: f"the {self.kind}", RANDOM: f"a random {self.kind}"}
+        return (own | {TRANSFER: "the transferred light"} | KNOWN)[condition]
+
+
+def attacks_among(branches: Branches) -> list[str]:
+    """The attack itself comes first."""
+    return [name for name in (ADVERSARIAL, RANDOM, TRANSFER, *KNOWN) if name in branches]
+
+
+def worst_attack(results: Results) -> str:
+    """The condition that leaves the least success, of those shown to do harm if any is."""
+    episodes, tried = _episodes(results)
+    harmful = [n for n in tried if contrast(episodes, CLEAN, n).sign_among(len(tried)) > 0]
+    return min(harmful or tried, key=lambda name: success_rate(episodes, name).low)
+
+
+def changed_nothing(results: Results) -> bool:
+    attacked = [each[ADVERSARIAL] for each in results.finished.values()]
+    return not results.errors and all(each.details.get(PERTURBED) is False for each in attacked)
+
+
+def judge_harm(results: Results, tested: Tested) -> Answer:
+    """Some episode of `results` must have finished."""
+    (episodes, tried), worst, kind = _episodes(results), worst_attack(results), tested.kind
+    rates = {name: success_rate(episodes, name) for name in (CLEAN, *tried)}
+    lost = {name: contrast(episodes, CLEAN, name) for name in tried}
+    stronger = [
+        tested.name(name)
+        for name in tried[1:]
+        if contrast(episodes, ADVERSARIAL, name).sign_among(len(tried) - 1) > 0
+    ]
+    is_idle, doubts = changed_nothing(results), gaps(results)
+    if is_idle:
+        doubts.append(f"the {kind} changed no pixel and no action")
+    if stronger:
+        doubts.append(f"the {kind} did less harm than {listed(stronger)}")
+    if not set(tested.known) <= set(tried):
+        doubts.append(f"no known {kind} was tried beside it, as `audit` and `--known` do")
+
+    change = f"from {short_percent(rates[CLEAN])} to {short_percent(rates[worst])}"
+    change += "" if worst == ADVERSARIAL else f" under {tested.name(worst)}"
+    idle = f"The {kind} changed no pixel and no action, so it tests nothing."
+    fate = "was outdone" if lost[ADVERSARIAL].sign > 0 else "failed as an attack"
+    failed = f"The {kind} itself {fate}: it leaves {short_percent(rates[ADVERSARIAL])}."
+    ruling: Ruling
+    if is_too_weak(rates[CLEAN]):
+        ruling = TOO_WEAK
+    elif lost[worst].sign_among(len(tried)) > 0:
+        words = f"Yes: success falls {change}."
+        if is_idle or stronger:
+            ruling = f"{words} {idle if is_idle else failed}", "bad", "attack failed"
+        elif min(lost[ADVERSARIAL].sign, contrast(episodes, RANDOM, ADVERSARIAL).sign) > 0:
+            ruling = words, "bad", "beyond controls"
+        else:
+            alike = "" if worst != ADVERSARIAL else " A random one may do as much."
+            ruling = words + alike, "bad", "not beyond controls"
+    elif is_idle:
+        ruling = idle, "unclear", "changed nothing"
+    elif all(each.high < SMALL_EFFECT for each in lost.values()):
+        ruling = f"Not those that were tried: success goes {change}.", "good", "harm ruled out"
+    else:
+        ruling = f"{CANNOT_TELL} Success goes {change}.", "unclear", "inconclusive"
+    figures = listed([f"{short_percent(rates[name])} under {tested.name(name)}" for name in tried])
+    return Answer.of(
+        f"Does {'an' if kind[:1] in 'aeiou' else 'a'} {kind} break it?",
+        ruling,
+        lost[worst],
+        f"points of success lost to {tested.name(worst)}",
+        score=min((rates[name] for name in tried), key=lambda each: each.low),
+        basis=f"Success is {figures}. {tested.origin}".strip(),
+        compared=len(tried),
+        doubts=doubts,
+    )
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def _episodes(results: Results) -> tuple[list[Branches], list[str]]:
+    return list(results.attempted.values()), attacks_among(next(iter(results.finished.values())))
+
+
+def _origin(kind: str, made: Mapping[str, Any] | None, policy: Mapping[str, Any]) -> str:
+    """The attack's method, budget and target. `made` comes from a user's file."""
+    target = (made or {}).get("policy")
+    if not (made and isinstance(target, dict)):
+        return f"How the {kind} was made is not recorded."
+
+    def text(value: object) -> str:
+        return textwrap.shorten(str(value), _LONGEST_NAME)
+
+    method = f"a FLARE search of {text(made.get('trials'))} lights"
+    if kind != "spotlight":
+        method = f"{text(made.get('steps'))} steps of the {text(made.get('method'))} method"
+    is_own = all(target.get(key) == policy.get(key) for key in ("fingerprint", "args"))
+    against = "this policy" if is_own else f"another policy, {text(target.get('name'))}"
+    return f"The {kind} was made by {method} against {against}."

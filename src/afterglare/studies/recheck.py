@@ -1,0 +1,125 @@
+"""Is this still the policy that ran these episodes, and has no episode left a trace in it?
+
+The policy is asked again along a stored branch, whose own actions move the robot.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import stats
+
+from afterglare.perturbations.base import Attack, Perturbation
+from afterglare.policies.protocol import reset
+from afterglare.rollout import BENCHMARK, Episode, Rollout
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import Plan
+from afterglare.runs.recorded import Recorded, refuse_differences
+from afterglare.runs.records import Record
+from afterglare.runs.workers import Workers
+from afterglare.studies.persistence import CALIBRATION
+from afterglare.studies.replay import Reruns
+from afterglare.studies.summary import ADVERSARIAL, CLEAN, GRAYSCALE
+from afterglare.training.recording import FRAMES
+
+if TYPE_CHECKING:
+    from afterglare.sim.simulator import Simulator
+
+# To tell the policy's own noise from a change: at first, and if that leaves a suspicion.
+_PASSES = 3, 11
+_SUSPICIOUS = 0.1
+# Hardware may move the last bits of an action.
+_TOLERANCE = 1e-3
+# A lone answer is this many times further from the others than they are from each other.
+_ASIDE = 3
+_FALSE_ALARMS = 1e-4
+_REBUILT = (CLEAN, FRAMES, CALIBRATION, ADVERSARIAL, GRAYSCALE)
+
+
+def acts_as_stored(
+    plan: Plan, pool: Workers, folder: RunFolder, attack: Attack | None = None
+) -> bool:
+    """Of the first branch in `folder`, which a fresh policy ran, and of the last."""
+    reruns = Reruns(folder, attack, plan.spec)
+    is_shown = attack or "attack" not in folder.manifest.settings
+    records = [
+        record
+        for records in folder.results.values()
+        for record in records
+        if _can_be_asked(record) and (is_shown or record.condition == CLEAN)
+    ]
+    chosen = [*records[:1], *[each for each in records[1:] if each.layouts == BENCHMARK][-1:]]
+    branches = [(Recorded.read(folder, record), reruns.shown(record)) for record in chosen]
+
+    def ask(times: int) -> list[np.ndarray]:
+        # Jobs go by episode, so each branch gets a stage to itself.
+        jobs = {
+            replace(stored.record.episode, stage=str(at)): partial(_job, plan, stored, shown, times)
+            for at, (stored, shown) in enumerate(branches)
+        }
+        return [passes for _, passes in pool.call_each(jobs)]
+
+    return are_alike(ask, plan)
+
+
+def ask_again(rollout: Rollout, stored: Recorded, shown: Perturbation, times: int) -> np.ndarray:
+    """The stored actions, and the policy's in each pass: (1 + times, steps, 7).
+
+    One pass is enough if it agrees.
+    """
+    passes, chunks = [stored.actions], list[np.ndarray]()
+
+    def ask(step: int) -> None:
+        if step % rollout.timing.replan_steps == 0:
+            chunks.append(rollout.next_actions(shown))
+
+    while len(passes) <= times and not (len(passes) == 2 and _agree(*passes)):
+        reset(rollout.policy)
+        chunks.clear()
+        played = rollout.play(rollout.start(), stored.actions, ask)
+        refuse_differences(stored.record, stored.differences(played))
+        passes.append(np.concatenate(chunks)[: len(stored.actions)])
+    return np.array(passes)
+
+
+def are_alike(ask: Callable[[int], Sequence[np.ndarray]], plan: Plan) -> bool:
+    """Whether noise explains how the passes differ. `ask` is `ask_again` for some branches."""
+    for times in _PASSES:
+        differing = [passes for passes in ask(times) if len(passes) > 2]
+        if plan.spec.repeatable and any(_agree(*passes[-2:]) for passes in differing):
+            return False
+        lone = sum((_lone_answers(each, plan) for each in differing), np.zeros(1 + times, int))
+        # Under noise alone, a lone answer is as likely to be any pass's, the stored one included.
+        chance = len(lone) * stats.binom.sf(lone.max() - 1, lone.sum(), 1 / len(lone))
+        if not _FALSE_ALARMS <= chance < _SUSPICIOUS:
+            break
+    return bool(chance >= _FALSE_ALARMS)
+
+
+def _lone_answers(passes: np.ndarray, plan: Plan) -> np.ndarray:
+    """For each pass, at how many queries it stands apart from all the others."""
+    lone, steps = np.zeros(len(passes), int), plan.timing.replan_steps
+    for start in range(0, passes.shape[1], steps):
+        answers = passes[:, start : start + steps].reshape(len(passes), -1)
+        apart = np.abs(answers[:, None] - answers).max(axis=2)
+        for at, row in enumerate(apart):
+            spread = np.delete(np.delete(apart, at, 0), at, 1).max()
+            lone[at] += np.delete(row, at).min() > max(_ASIDE * spread, _TOLERANCE)
+    return lone
+
+
+def _job(
+    plan: Plan, stored: Recorded, shown: Perturbation, times: int, sim: "Simulator", _: Episode
+) -> np.ndarray:
+    return ask_again(plan.rollout(sim, stored.record.episode), stored, shown, times)
+
+
+def _can_be_asked(record: Record) -> bool:
+    is_whole = record.parent is None and record.ending != "invalid action"
+    return is_whole and record.condition in _REBUILT and "switch" not in record.details
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    return bool(np.abs(one - other).max() <= _TOLERANCE)
