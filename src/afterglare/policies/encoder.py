@@ -21,6 +21,7 @@ STRIDE = 16
 
 _REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 _SHA256 = "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
+_REMEDY = f"pass --encoder with a folder that holds model.safetensors of {ENCODER_ID}"
 _MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 _STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 
@@ -73,19 +74,37 @@ def load_encoder() -> Encoder:
 
 def encoder_file() -> Path:
     """The pretrained weights, from the user's folder if they named one, or else from the hub."""
-    remedy = f"pass --encoder with a folder that holds model.safetensors of {ENCODER_ID}"
     if named := os.environ.get(ENCODER_VARIABLE):
         path = Path(named).expanduser() / "model.safetensors"
     else:
-        from huggingface_hub import hf_hub_download
-
-        try:
-            path = Path(hf_hub_download(ENCODER_ID, "model.safetensors", revision=_REVISION))
-        except Exception as error:
-            raise SetupError(
-                f"Could not download {ENCODER_ID} ({describe(error)[:200]}). "
-                f"Check the network, or {remedy}."
-            ) from error
-    if not path.is_file() or file_sha256(path) != _SHA256:
-        raise SetupError(f"{path} is missing or is another model. Download it again, or {remedy}.")
+        path = _download(again=False)
+        if _is_whole(path):
+            return path
+        path.unlink(missing_ok=True)  # Where it is a copy and no link, the hub would leave it.
+        path = _download(again=True)
+    if not _is_whole(path):
+        raise SetupError(
+            f"{path} is missing, damaged or another model. Download it again, or {_REMEDY}."
+        )
     return path
+
+
+def _download(again: bool) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(
+            hf_hub_download(
+                ENCODER_ID, "model.safetensors", revision=_REVISION, force_download=again
+            )
+        )
+    except Exception as error:
+        why = " in place of a damaged copy" if again else ""
+        raise SetupError(
+            f"Could not download {ENCODER_ID}{why} ({describe(error)[:200]}). "
+            f"Check the network, or {_REMEDY}."
+        ) from error
+
+
+def _is_whole(path: Path) -> bool:
+    return path.is_file() and file_sha256(path) == _SHA256

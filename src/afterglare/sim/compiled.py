@@ -13,7 +13,8 @@ from pathlib import Path
 import mujoco
 
 from afterglare.errors import SetupError
-from afterglare.storage import cache_dir, replacing
+from afterglare.sim import cache
+from afterglare.storage import cache_dir
 
 _MOST_BYTES = 5 << 30
 _IN_USE_SECONDS = 3600
@@ -31,24 +32,28 @@ for path, xml in json.load(sys.stdin).items():
 
 def compiled(xmls: Sequence[str]) -> list[Path]:
     """An MJB file for each. The files that they name must never change."""
-    folder = cache_dir() / "scenes"
+    folder = cache_dir() / cache.SCENES
     keys = (hashlib.sha256((mujoco.__version__ + xml).encode()).hexdigest()[:24] for xml in xmls)
-    paths, missing = [folder / f"{key}.mjb" for key in keys], {}
-    for path, xml in zip(paths, xmls, strict=True):
-        try:
-            os.utime(path)
-        except FileNotFoundError:
-            missing[path] = xml
+    entries = [folder / f"{key}.mjb" for key in keys]
+    found, missing = {}, {}
+    for entry, xml in dict(zip(entries, xmls, strict=True)).items():
+        if path := cache.find(entry):
+            with contextlib.suppress(FileNotFoundError):  # Another worker has just dropped it.
+                os.utime(path)
+                found[entry] = path
+        if entry not in found:
+            missing[entry] = xml
     if missing:
-        _compile(missing, folder)
+        found |= _compile(missing, folder)
         _trim(folder)
-    return paths
+    return [found[entry] for entry in entries]
 
 
-def _compile(xmls: dict[Path, str], folder: Path) -> None:
+def _compile(xmls: dict[Path, str], folder: Path) -> dict[Path, Path]:
     """In a child, as the compiler never gives back the gigabyte that a scene takes it."""
     with contextlib.ExitStack() as stack:
-        wanted = {str(stack.enter_context(replacing(path))): xml for path, xml in xmls.items()}
+        scratches = {entry: stack.enter_context(cache.scratch_for(entry)) for entry in xmls}
+        wanted = {str(scratches[entry]): xml for entry, xml in xmls.items()}
         child = subprocess.run(
             [sys.executable, "-c", _COMPILER],
             input=json.dumps(wanted),
@@ -63,6 +68,7 @@ def _compile(xmls: dict[Path, str], folder: Path) -> None:
                 f"Could not compile a scene into {folder} ({reason}). "
                 "Check the free space and memory, or move the cache with AFTERGLARE_CACHE."
             )
+        return {entry: cache.keep(scratch, entry) for entry, scratch in scratches.items()}
 
 
 def _trim(folder: Path) -> None:

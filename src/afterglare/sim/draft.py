@@ -10,7 +10,8 @@ from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from afterglare.storage import cache_dir, replacing, write_text
+from afterglare.sim import cache
+from afterglare.storage import cache_dir
 
 # Policies are trained on these pictures: any change to the recipe needs a new quality name.
 _TEXTURE_SIDE = 256
@@ -20,26 +21,28 @@ _FEW_FACES = 200
 
 
 def light_texture(source: Path) -> Path:
-    target = _cached_path(source, "", ".png")
-    if not target.exists():
-        with Image.open(source) as image, replacing(target) as scratch:
-            size = (min(image.width, _TEXTURE_SIDE), min(image.height, _TEXTURE_SIDE))
-            image.convert("RGB").resize(size, Image.Resampling.BOX).save(scratch)
-    return target
+    entry = _entry(source, "", ".png")
+    if kept := cache.find(entry):
+        return kept
+    with Image.open(source) as image, cache.scratch_for(entry) as scratch:
+        size = (min(image.width, _TEXTURE_SIDE), min(image.height, _TEXTURE_SIDE))
+        image.convert("RGB").resize(size, Image.Resampling.BOX).save(scratch)
+        return cache.keep(scratch, entry)
 
 
 def light_mesh(source: Path, scale: str) -> Path:
     """An OBJ file of `source` with `scale` applied and the vertices of each grid cell merged."""
-    target = _cached_path(source, scale, ".obj")
-    if not target.exists():
-        corners, uvs = _read_triangles(source, scale)
-        write_text(target, _obj_text(*_cluster(corners, uvs)))
-    return target
+    entry = _entry(source, scale, ".obj")
+    if kept := cache.find(entry):
+        return kept
+    with cache.scratch_for(entry) as scratch:
+        scratch.write_text(_obj_text(*_cluster(*_read_triangles(source, scale))))
+        return cache.keep(scratch, entry)
 
 
-def _cached_path(source: Path, variant: str, suffix: str) -> Path:
+def _entry(source: Path, variant: str, suffix: str) -> Path:
     key = hashlib.sha256(source.read_bytes() + variant.encode()).hexdigest()[:24]
-    return cache_dir() / "draft" / f"{key}{suffix}"
+    return cache_dir() / cache.DRAFT / f"{key}{suffix}"
 
 
 def _read_triangles(source: Path, scale: str) -> tuple[np.ndarray, np.ndarray]:

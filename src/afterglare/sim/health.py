@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from afterglare.errors import SetupError
+from afterglare.sim.assets import ensure_assets
+from afterglare.sim.cache import remove_damaged
 from afterglare.sim.gl import other_renderer
 from afterglare.sim.state import View, digest, looks_alike
+from afterglare.storage import cache_dir
 
 if TYPE_CHECKING:
     from afterglare.sim.simulator import Simulator
@@ -30,6 +34,19 @@ class Check:
     name: str
     passed: bool
     detail: str
+
+
+def check_cache() -> Check:
+    """Reads all of it, whereas a run checks what it uses. It passes once nothing is damaged."""
+    removed = remove_damaged()
+    try:
+        assets = ensure_assets(thorough=True)
+    except SetupError as error:
+        return Check("Assets and cache", False, str(error))
+    detail = f"{assets} has LIBERO's hashes, and {cache_dir()} is whole"
+    if removed:
+        detail += f" now. Damaged files removed, to be made again when needed: {removed}"
+    return Check("Assets and cache", True, detail)
 
 
 def check_picture(sim: "Simulator") -> Check:

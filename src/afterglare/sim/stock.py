@@ -11,11 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from afterglare.sim import cache
 from afterglare.sim.assets import ensure_assets
 from afterglare.sim.gl import BACKENDS, select_renderer
 from afterglare.sim.scene_xml import physics_xml
 from afterglare.sim.tasks import Task
-from afterglare.storage import cache_dir, write_text
+from afterglare.storage import cache_dir, write_bytes
+
+_EMPTY_CONFIG = b"{}\n"
 
 
 @functools.cache
@@ -24,14 +27,15 @@ def import_libero() -> Any:
     if os.environ.get("MUJOCO_GL") not in BACKENDS:
         select_renderer()
     config = cache_dir() / "libero" / "config.yaml"
-    if not config.exists():
-        write_text(config, "{}\n")
+    if not config.exists() or config.read_bytes() != _EMPTY_CONFIG:
+        write_bytes(config, _EMPTY_CONFIG)
     # Without this module robosuite warns, and opens a log file that all users of /tmp share.
     sys.modules.setdefault("robosuite.macros_private", types.ModuleType("macros_private"))
 
     import numba
 
-    numba.config.CACHE_DIR = str(cache_dir() / "numba")  # The default is inside site-packages.
+    cache.remove_damaged_numba()
+    numba.config.CACHE_DIR = str(cache_dir() / cache.NUMBA)  # The default is inside site-packages.
     users_config = os.environ.get("LIBERO_CONFIG_PATH")
     os.environ["LIBERO_CONFIG_PATH"] = str(config.parent)
     try:
