@@ -1,8 +1,12 @@
 """Policies behind openpi's and vla-eval's servers."""
 
+import base64
 import logging
 import os
+import pickle
 import threading
+import traceback
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import quote
@@ -279,6 +283,93 @@ def test_a_dead_server_gets_one_message_that_keeps_its_password(cli, tmp_path):
     assert f"No policy server answers at ws://{address}/" in result.stderr
     assert "secret" not in result.stderr
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *(f"ws://me:{start}{mark}hush@127.0.0.1:1" for mark in "/?#" for start in ("hush", "", 12)),
+        "ws://me:hush@hush/hush@127.0.0.1:1",
+        "ws://me:hush",
+        "ws://me:hush@",
+        "ws://hush@127.0.0.1:1",
+        "ws://me:hush@[::1",
+        "ws://me:hush@127.0.0.1:99999",
+        "ws://127.0.0.1:1/?key=hush#hush",
+        *(
+            f"{scheme}me:hush/hush@127.0.0.1:1"
+            for scheme in ("", "//", "ws:/", "ws//", "ws:", "wz://", "http://", " ws://")
+        ),
+        "https://me:hush@127.0.0.1",
+        "hush@127.0.0.1:1",
+        "127.0.0.1:1/?key=hush",
+        pytest.param(f"me:{'hush' * 2000}@127.0.0.1:1", id="longer than a path"),
+    ],
+)
+def test_an_ambiguous_address_is_refused_unseen(address):
+    with pytest.raises(InputError, match=r"ws://USER:PASSWORD@HOST:PORT.*/ is %2F") as refusal:
+        PolicySource(address)
+    assert "hush" not in "".join(traceback.format_exception(refusal.value))
+
+
+@pytest.mark.parametrize(
+    "name", ["builtin:naive", "my.module:make", "org/model@refs/pr/1", "./a:b@c", "/runs/12:00@a"]
+)
+def test_other_names_are_not_taken_for_addresses(name):
+    assert (PolicySource(name).name, PolicySource(name).is_server) == (name, False)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("hush%2F%3F%23%40%25", "hush/?#@%"), ("hush@hush", "hush@hush"), ("[hush]: é", "[hush]: é")],
+)
+def test_a_password_reaches_the_server_and_nothing_else(typed, meant, caplog):
+    requests = []
+    with policy_servers.openpi(recorder([]), lambda _, each: requests.append(each)) as address:
+        source = PolicySource(f"{address.replace('//', f'//me:{typed}@')}/v1?token=hush")
+        source = pickle.loads(pickle.dumps(replace(source, timeout=30)))
+        with caplog.at_level(logging.DEBUG):
+            plan = Plan.resolve(source)
+    login = base64.b64encode(f"me:{meant}".encode()).decode()
+    sent = {(each.path, each.headers["Authorization"]) for each in requests}
+    assert sent == {("/v1?token=hush", f"Basic {login}")}
+    assert source.name == plan.spec.name == f"{address}/v1"
+    ours = [each.getMessage() for each in caplog.records if each.name != "websockets.server"]
+    assert "hush" not in f"{ours} {plan.settings()} {plan} {vars(source)}"
+    assert replace(source, name="builtin") == PolicySource("builtin", timeout=30)
+
+
+def tells_the_password(request):
+    raise ValueError("me:hush/  hush, hush%2F%20%20hush, bWU6aHVzaC8gIGh1c2g= and hush-token")
+
+
+async def closes_with_the_password(client):
+    await client.close(1008, "hush/  hush has expired")
+
+
+@pytest.mark.parametrize(
+    ("server", "message"),
+    [
+        (lambda: policy_servers.openpi(tells_the_password), "me:(<password>,? ){3}and <query>"),
+        (lambda: policy_servers.plain(closes_with_the_password), "<password> has expired"),
+        (lambda: policy_servers.plain(mute, redirect_to("#login")), "<query>#login"),
+        (lambda: policy_servers.plain(mute, key_gate()), "401.*password and its percent-encoding"),
+    ],
+)
+def test_a_password_that_is_echoed_is_not_printed(server, message):
+    with server() as address, pytest.raises(PolicyError, match=message) as failure:
+        load_policy(f"{address.replace('//', '//me:hush%2F%20%20hush@')}/?v=1&key=hush-token")
+    assert "hush" not in str(failure.value)
+    assert address in str(failure.value)
+
+
+def test_an_ambiguous_address_gets_one_line_and_no_run_folder(command, tmp_path):
+    result = command(
+        "eval", "--policy", f"ws://me:hush/hush@127.0.0.1:{policy_servers.free_port()}"
+    )
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
+    assert "hush" not in result.stdout + result.stderr
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow

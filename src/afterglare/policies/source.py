@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
-from urllib.parse import urlsplit
 
 from afterglare.errors import InputError
 from afterglare.policies.protocol import Policy
+from afterglare.policies.servers.address import Address, parse_address
 
 Dtype = Literal["float32", "bfloat16"]
 
@@ -24,6 +24,7 @@ class PolicySource:
     args: what a checkpoint's files leave open, such as {"wrist": "cam_b"}.
     revision: the hub's commit to load, once a run has fixed it.
     loaded: this process's copy, once a plan has loaded one. It is never sent to a worker.
+    address: a server's, read from `name`, which then loses its password and query.
     """
 
     name: str
@@ -35,11 +36,18 @@ class PolicySource:
     args: Mapping[str, str] = field(default_factory=dict, hash=False)
     revision: str | None = None
     loaded: Policy | None = field(default=None, compare=False, repr=False)
+    address: Address | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"loaded": None}
 
     def __post_init__(self) -> None:
+        # `replace` hands back the name without its secrets, and they must not be lost.
+        if self.address is None or self.address.shown != self.name:
+            address = parse_address(str(self.name))
+            object.__setattr__(self, "address", address)
+            if address:
+                object.__setattr__(self, "name", address.shown)
         if self.dtype not in (None, *get_args(Dtype)):
             raise InputError(f"Unknown --dtype {self.dtype!r}. Choose float32 or bfloat16.")
         if not 1 <= self.batch <= _LARGEST_BATCH:
@@ -67,15 +75,9 @@ class PolicySource:
 
     @property
     def is_server(self) -> bool:
-        return self.name.lower().startswith(("ws://", "wss://"))
+        return self.address is not None
 
     @property
     def label(self) -> str:
-        """The name for messages and run folders, without an address's password or query."""
-        if "://" not in self.name:
-            return self.name
-        try:
-            parts = urlsplit(self.name)
-        except ValueError:
-            raise InputError("--policy is a malformed address. Write ws://HOST:PORT.") from None
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        """The name for messages and run folders."""
+        return self.name

@@ -14,8 +14,10 @@ import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from afterglare.errors import PolicyError, describe
-from afterglare.policies.servers.api_key import KEY_VARIABLE, api_key, key_headers, without_key
+from afterglare.errors import PolicyError
+from afterglare.policies.servers.address import Address
+from afterglare.policies.servers.api_key import KEY_VARIABLE, api_key
+from afterglare.policies.servers.credentials import authorization, without_secrets
 from afterglare.policies.source import PolicySource
 
 _LARGEST_MESSAGE = 64 * 2**20
@@ -24,7 +26,7 @@ _MOST_SILENCES = 3
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 _log = logging.getLogger(__name__)
-_log.setLevel(logging.INFO)  # At DEBUG, websockets logs each header, and so the key.
+_log.setLevel(logging.INFO)  # At DEBUG, websockets logs each header, and so each secret.
 
 
 class ServerFailure(PolicyError):
@@ -34,8 +36,8 @@ class ServerFailure(PolicyError):
 class Channel:
     """Opens again after a failure, so that a late answer is never taken for the next one."""
 
-    def __init__(self, source: PolicySource) -> None:
-        self.source = source
+    def __init__(self, source: PolicySource, address: Address) -> None:
+        self.source, self._address = source, address
         self._socket: ClientConnection | None = None
         self._closing = contextlib.ExitStack()
         self._silences = 0
@@ -70,7 +72,8 @@ class Channel:
         return None
 
     def failure(self, text: object) -> ServerFailure:
-        last_line = (without_key(str(text)).strip().splitlines() or ["no reason"])[-1][:300]
+        lines = without_secrets(str(text), self._address).strip().splitlines()
+        last_line = (lines or ["no reason"])[-1][:300]
         return ServerFailure(
             f"The server at {self.source.label} failed ({last_line}). See its log, and check that "
             "it serves a LIBERO policy."
@@ -97,10 +100,11 @@ class Channel:
         return rows
 
     def _refusal(self, status: int) -> PolicyError:
+        sent = f"key in {KEY_VARIABLE}" if api_key() else "password and its percent-encoding"
         remedy = (
-            f"Check the key in {KEY_VARIABLE}. It does not follow a redirect to another host or "
+            f"Check the {sent}. It does not follow a redirect to another host or "
             "port, so give the server's final address."
-            if api_key()
+            if api_key() or self._address.login
             else f"If it needs an API key, set {KEY_VARIABLE} to that key."
         )
         return PolicyError(
@@ -127,9 +131,9 @@ class Channel:
                 raise TimeoutError
             self._socket = self._socket or self._closing.enter_context(
                 connect(
-                    source.name,
+                    self._address.uri,
                     # websockets drops it from a redirect to another host or port.
-                    additional_headers=key_headers(source.name),
+                    additional_headers=authorization(self._address),
                     logger=_log,
                     compression=None,
                     open_timeout=source.timeout,
@@ -151,7 +155,9 @@ class Channel:
             self.close()
             if isinstance(error, InvalidStatus) and error.response.status_code in _REFUSALS:
                 raise self._refusal(error.response.status_code) from None
-            cause = without_key(describe(error).replace(source.name, source.label))
+            # Before `describe`, which would change a password that holds two spaces.
+            said = without_secrets(str(error), self._address)
+            cause = f"{type(error).__name__}: {' '.join(said.split())}"
             raise PolicyError(
                 f"No policy server answers at {source.label} ({cause}). "
                 "Start an openpi or vla-eval server, and check the host and port."

@@ -14,7 +14,8 @@ _GREETING_SECONDS = 2
 
 
 def connect(source: PolicySource) -> OpenpiServer | VlaEvalServer:
-    channel = Channel(source)
+    assert source.address is not None
+    channel = Channel(source, source.address)
     speaks_first = channel.greeting(min(_GREETING_SECONDS, source.timeout)) is not None
     server: OpenpiServer | VlaEvalServer = (
         OpenpiServer(channel) if speaks_first else VlaEvalServer(channel)
