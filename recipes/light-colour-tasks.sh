@@ -30,4 +30,9 @@ for base in lerobot/smolvla_base lerobot/pi05_base; do
             --spotlight $at/light --out $at/$augment-lit
     done
     afterglare compare $at/none-lit $at/naive-lit $at/chromaguard-lit --out $at/table
+    # That light was searched against the baseline alone, so each defence also meets its own.
+    for augment in naive chromaguard; do
+        afterglare spotlight --policy $at/$augment --tasks $tasks --auto-exposure \
+            --transfer $at/light --out $at/$augment-light
+    done
 done

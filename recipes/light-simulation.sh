@@ -10,20 +10,22 @@
 #   libero_10       baseline    58.4          22.4              0.0        0.0
 #                   naive       50.2          49.2             47.2       47.8
 #
-# The paper's own checkpoints are not public. This starts from the public SmolVLA for LIBERO.
+# The paper's own checkpoints are not public. Both models start from the public SmolVLA for LIBERO
+# and get the same data, steps and seed, so that they differ only in the augmentation.
 set -euo pipefail
 
-baseline=HuggingFaceVLA/smolvla_libero
 out=runs/light-simulation
-afterglare train --policy $baseline --data lerobot/libero --augment naive --steps 20000 --out $out/naive
+fit="--policy HuggingFaceVLA/smolvla_libero --data lerobot/libero --steps 20000"
+afterglare train $fit --augment none --out $out/baseline
+afterglare train $fit --augment naive --out $out/naive
 
 for suite in libero_spatial libero_object libero_10; do
     at=$out/$suite
-    afterglare spotlight --policy $baseline --tasks $suite --episodes 50 --out $at/baseline-light
+    afterglare spotlight --policy $out/baseline --tasks $suite --episodes 50 --out $at/baseline-light
     # The overview does not say whose light the naive model met, so it meets both.
     afterglare spotlight --policy $out/naive --tasks $suite --episodes 50 \
         --transfer $at/baseline-light --out $at/naive-light
-    afterglare colour --policy $baseline --tasks $suite --episodes 50 --out $at/baseline-colour
+    afterglare colour --policy $out/baseline --tasks $suite --episodes 50 --out $at/baseline-colour
     afterglare colour --policy $out/naive --tasks $suite --episodes 50 --out $at/naive-colour
     afterglare compare $at/baseline-colour $at/naive-colour --out $at/grayscale-table
 done

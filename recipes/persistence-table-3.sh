@@ -13,6 +13,8 @@ set -euo pipefail
 
 for suite in 10 goal; do
     # 12 episodes a task give about the paper's 303 and 348 candidate states. The steps are ours.
+    # As in the paper, the clean replay and both offline baselines learn from expert demonstrations.
     afterglare recover --policy moojink/openvla-7b-oft-finetuned-libero-$suite --area 0.039 \
+        --data lerobot/libero_${suite}_image \
         --training-episodes 12 --steps 2000 --episodes 3 --out runs/persistence-table-3/libero_$suite
 done

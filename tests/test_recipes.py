@@ -1,5 +1,6 @@
 """Every command of every recipe, on tiny models and the real simulator."""
 
+import itertools
 import json
 import shlex
 import subprocess
@@ -15,9 +16,8 @@ from afterglare.perturbations.base import UNPERTURBED
 from afterglare.rollout import Rollout
 from afterglare.sim.tasks import STEP_LIMITS
 
-pytestmark = pytest.mark.slow
-
-RECIPES = sorted((Path(__file__).parent.parent / "recipes").glob("*.sh"))
+FOLDER = Path(__file__).parent.parent / "recipes"
+RECIPES, LIGHT_RECIPES = sorted(FOLDER.glob("*.sh")), sorted(FOLDER.glob("light-*.sh"))
 STAND_INS = {
     "moojink/openvla-7b-oft-finetuned-libero-10": ("oft", {"suites": ("libero_10",)}),
     "moojink/openvla-7b-oft-finetuned-libero-goal": ("oft", {"suites": ("libero_goal",)}),
@@ -26,6 +26,7 @@ STAND_INS = {
     "lerobot/smolvla_base": ("smolvla", BASE_MODEL),
     "lerobot/pi05_base": ("pi05", BASE_MODEL),
 }
+DATASETS = ("lerobot/libero", "lerobot/libero_10_image", "lerobot/libero_goal_image")
 # Appended to each command: the last value of an option wins.
 RUN = "--tasks colour_dependent:0 --episodes 1 --quality draft"
 FIT = "--steps 1 --batch-size 2"
@@ -48,6 +49,37 @@ def commands(recipe):
     script = f'afterglare() {{ printf "%q " "$@"; echo; }}; source {shlex.quote(str(recipe))}'
     listed = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
     return list(map(shlex.split, listed.stdout.splitlines()))
+
+
+def options_of(recipe, name):
+    """For each `name` command, every option with the word after it."""
+    return [
+        {word: after for word, after in itertools.pairwise(words) if word.startswith("--")}
+        for command, *words in commands(recipe)
+        if command == name
+    ]
+
+
+@pytest.mark.parametrize("recipe", LIGHT_RECIPES, ids=lambda path: path.stem)
+def test_models_that_are_compared_have_the_same_training_and_the_same_search(recipe):
+    trainings = options_of(recipe, "train") + options_of(recipe, "ablate")
+    own = ("--policy", "--augment", "--out", "--spotlight", "--episodes")
+    budgets = [{key: each[key] for key in each if key not in own} for each in trainings]
+    assert budgets == [budgets[0]] * len(budgets)
+
+    def policies(*names):
+        return {each["--policy"] for name in names for each in options_of(recipe, name)}
+
+    trained = {each["--out"] for each in options_of(recipe, "train")}
+    assert policies("spotlight") == policies("spotlight", "eval", "colour") == trained
+
+
+def test_table_3_replays_the_demonstrations_of_each_checkpoints_own_suite():
+    runs = options_of(FOLDER / "persistence-table-3.sh", "recover")
+    assert {each["--policy"]: each.get("--data") for each in runs} == {
+        "moojink/openvla-7b-oft-finetuned-libero-10": "lerobot/libero_10_image",
+        "moojink/openvla-7b-oft-finetuned-libero-goal": "lerobot/libero_goal_image",
+    }
 
 
 def run(*arguments):
@@ -85,6 +117,7 @@ def judge_by_the_attack(monkeypatch):
         monkeypatch.setattr(f"afterglare.studies.recovery_stages.{count}", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_episodes", "unsaved_figures")
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
 def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
@@ -99,7 +132,7 @@ def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
             if word in STAND_INS:
                 kind, shape = STAND_INS[word]
                 options[index] = tiny(kind, **shape)
-            elif word == "lerobot/libero":
+            elif word in DATASETS:
                 run("collect", "--lerobot", *SMALL["collect"].split(), "--out", "libero")
                 options[index] = "libero/lerobot"
         if command == "recover":
