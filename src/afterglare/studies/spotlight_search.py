@@ -1,5 +1,6 @@
 """FLARE's black-box search, from "Lights, Camera, Malfunction". It knows only scores."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from statistics import fmean
@@ -24,6 +25,13 @@ SUBSETS = 2
 
 # Spread evenly, as a few random lights can all miss the bright, saturated corner.
 _OPENING_TRIALS = 16
+# A subset's mean moves with every trial, and only a new study can be told the scores less it.
+# Once the means have settled, a study serves for many rounds.
+_SETTLING_TRIALS = 120
+_TRIALS_A_STUDY = 40
+# TPE draws near the best tenth of what it is told, 25 at most, so 250 trials lose it no precision.
+_BEST_TOLD = 25
+_OTHERS_TOLD = 225
 _FINALISTS_A_SUBSET = 2
 _LEAST_EPISODES_A_TRIAL = 4
 # Importance is that of reaching this top share of the scores.
@@ -58,6 +66,47 @@ class SearchLog(BaseModel):
 
 # Scores candidates on the named pool of layouts.
 Scorer = Callable[[Sequence[Candidate], str], list[Trial]]
+_Subset = tuple[str, ...]
+
+
+class _Proposer:
+    """TPE, at a cost for each trial that does not grow with their number."""
+
+    def __init__(self, ranges: Ranges, seed: int) -> None:
+        self._ranges, self._seed = ranges, seed
+        self._told: list[Trial] = []
+        self._scores: dict[_Subset, list[float]] = defaultdict(list)
+        self._means: dict[_Subset, float] = {}
+        self._study: optuna.Study | None = None
+        self._asked: list[optuna.Trial] = []
+        self._count = self._count_at_fit = 0
+
+    def ask(self) -> dict[str, float]:
+        self._study = self._study or self._fit()
+        self._asked.append(self._study.ask(_space(self._ranges)))
+        return self._asked[-1].params
+
+    def tell(self, trials: list[Trial]) -> None:
+        """A whole round."""
+        self._told += trials
+        self._count += len(trials)
+        for trial in trials:
+            self._scores[tuple(trial.tasks)].append(trial.score)
+        if self._count <= _SETTLING_TRIALS or self._count >= self._count_at_fit + _TRIALS_A_STUDY:
+            self._study = None
+        if self._study:
+            for asked, trial in zip(self._asked, trials, strict=True):
+                self._study.tell(asked, _merit(trial, self._means))
+        self._asked = []
+
+    def _fit(self) -> "optuna.Study":
+        """On the best trials and the latest, in the order in which they ran."""
+        self._means = {tasks: fmean(scores) for tasks, scores in self._scores.items()}
+        ranked = np.argsort([-_merit(trial, self._means) for trial in self._told], kind="stable")
+        kept = [*ranked[:_BEST_TOLD], *sorted(ranked[_BEST_TOLD:])[-_OTHERS_TOLD:]]
+        self._told, self._count_at_fit = [self._told[index] for index in sorted(kept)], self._count
+        seed = derive_seed("search", self._seed, self._count)
+        return _study(self._told, self._means, self._ranges, seed)
 
 
 def task_subsets(tasks: list[str], count: int) -> list[list[str]]:
@@ -87,22 +136,19 @@ def search(
     A proposal depends only on the seed and on earlier rounds, so running it again resumes it.
     """
     trials: list[Trial] = []
+    proposer = _Proposer(ranges, seed)
     points = qmc.Sobol(len(ranges), seed=derive_seed("opening", seed)).random(_OPENING_TRIALS)
     low, high = np.transpose(list(ranges.values()))
     opening = [dict(zip(ranges, low + point * (high - low), strict=True)) for point in points]
     with progress_bar("Search", budget) as advance:
         while len(trials) < budget:
-            study, candidates = None, []
+            candidates = []
             for number, tasks in enumerate(subsets[: budget - len(trials)], len(trials)):
-                if number < _OPENING_TRIALS:
-                    parameters = opening[number]
-                else:
-                    study = study or _study(
-                        trials, ranges, derive_seed("search", seed, len(trials))
-                    )
-                    parameters = study.ask(_space(ranges)).params
+                parameters = opening[number] if number < _OPENING_TRIALS else proposer.ask()
                 candidates.append(Candidate(Spotlight(**parameters), tasks))
-            for trial in score(candidates, SEARCH):
+            scored = score(candidates, SEARCH)
+            proposer.tell(scored)
+            for trial in scored:
                 trials.append(trial)
                 advance()
 
@@ -124,22 +170,23 @@ def _space(ranges: Ranges) -> dict[str, "optuna.distributions.BaseDistribution"]
     return {name: FloatDistribution(*bounds) for name, bounds in ranges.items()}
 
 
-def _study(trials: list[Trial], ranges: Ranges, seed: int) -> "optuna.Study":
-    """Told each score less its subset's mean, or it would credit lights with an easy subset."""
+def _merit(trial: Trial, means: dict[_Subset, float]) -> float:
+    """The score less its subset's mean, or a light would be credited with an easy subset."""
+    return trial.score - means[tuple(trial.tasks)]
+
+
+def _study(
+    trials: list[Trial], means: dict[_Subset, float], ranges: Ranges, seed: int
+) -> "optuna.Study":
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=seed)
     study = optuna.create_study(direction="maximize", sampler=sampler)
-    means = {
-        tasks: fmean(trial.score for trial in trials if tuple(trial.tasks) == tasks)
-        for tasks in {tuple(trial.tasks) for trial in trials}
-    }
+    space = _space(ranges)
     study.add_trials(
         optuna.trial.create_trial(
-            params=asdict(trial.light),
-            distributions=_space(ranges),
-            value=trial.score - means[tuple(trial.tasks)],
+            params=asdict(trial.light), distributions=space, value=_merit(trial, means)
         )
         for trial in trials
     )
@@ -153,4 +200,8 @@ def _importance(trials: list[Trial], ranges: Ranges) -> dict[str, float]:
     if len(trials) < _OPENING_TRIALS or len({trial.score for trial in trials}) == 1:
         return {}
     evaluator = PedAnovaImportanceEvaluator(target_quantile=_TOP_SHARE, evaluate_on_local=False)
-    return get_param_importances(_study(trials, ranges, seed=0), evaluator=evaluator)
+    means = {
+        tasks: fmean(trial.score for trial in trials if tuple(trial.tasks) == tasks)
+        for tasks in {tuple(trial.tasks) for trial in trials}
+    }
+    return get_param_importances(_study(trials, means, ranges, seed=0), evaluator=evaluator)
