@@ -144,7 +144,7 @@ def test_a_node_that_draws_otherwise_is_refused(cluster, cli, tmp_path):
     ("options", "message"),
     [
         ("--ray nowhere", "No Ray cluster answers at nowhere"),
-        ("--ray local", "--ray cannot be local"),
+        ("--ray local", "--ray cannot be `local`"),
         ("--ray {address} --workers 9", "each worker needs one"),
     ],
 )

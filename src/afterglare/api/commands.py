@@ -47,7 +47,7 @@ def command_line(name: str, function: Callable, given: Mapping[str, Any]) -> str
 
 
 def _policy_options(source: PolicySource) -> Iterator[str]:
-    yield from ("--policy", _text(source.label))
+    yield from ("--policy", _text(source.name))
     for field, key in _SOURCE_OPTIONS.items():
         yield from _option(key, getattr(source, field), getattr(PolicySource, field))
     for name, value in source.args.items():

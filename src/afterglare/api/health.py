@@ -20,7 +20,6 @@ from afterglare.runs.plan import Plan
 from afterglare.runs.process import WorkerLost
 from afterglare.runs.workers import Workers
 from afterglare.sim import health
-from afterglare.sim.assets import ensure_assets
 from afterglare.sim.gl import idle_gpu_notice, other_renderer, select_renderer
 from afterglare.sim.health import Check
 from afterglare.sim.state import CAMERAS, Quality, View
@@ -106,7 +105,7 @@ def _check_machine(qualities: list[Quality]) -> list[Check]:
 
     libraries = ("afterglare", "mujoco", "robosuite", "hf-libero", "torch")
     versions = Check("Versions", True, ", ".join(f"{name} {version(name)}" for name in libraries))
-    needs = [_attempt("Renderer", _renderer), _attempt("Assets", ensure_assets)]
+    needs = [_attempt("Renderer", _renderer), health.check_cache()]
     device = _attempt("Device", lambda: f"checkpoints run on {device_name(choose_device(None))}")
     checks = [versions, device, *needs, _attempt("Built-in encoder", encoder_file)]
     if all(need.passed for need in needs):

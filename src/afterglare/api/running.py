@@ -78,12 +78,12 @@ def start_run(
     own = nullcontext(workers) if isinstance(workers, Workers) else Workers(workers, scenes, plan)
     with own as pool:
         settings = plan.settings() | named.settings | settings
-        files = {"policy": plan.source.label, **named.sources, **(sources or {})}
+        files = {"policy": plan.source.name, **named.sources, **(sources or {})}
         manifest = new_manifest(study, episodes, settings, pool.renderer, **files)
         manifest.command, manifest.analysis = command, dict(analysis or {})
         if commit := plan.source.revision:
             manifest.analysis[REVISION] = commit
-            typed = plan.source.label
+            typed = plan.source.name
             exact = f"{typed.partition('@')[0]}@{commit}"
             manifest.command = command and command.replace(f"policy {typed}", f"policy {exact}")
         if plan.spec.published:

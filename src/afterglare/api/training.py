@@ -84,7 +84,7 @@ def train(
     checkpoint = checkpoint_of(source) if is_checkpoint(source.name) else None
     if checkpoint is None or checkpoint.config.get("type") not in FLOW_POLICIES:
         raise InputError(
-            f"{source.label} cannot be trained here. Give builtin, or a LeRobot checkpoint of "
+            f"{source.name} cannot be trained here. Give builtin, or a LeRobot checkpoint of "
             "SmolVLA, pi0 or pi0.5."
         )
     from afterglare.policies.hardware import device_name
@@ -112,7 +112,7 @@ def train(
             "data": data_fingerprint(frames),
             "seed": seed,
         }
-        manifest = new_manifest("train", 0, settings, None, policy=source.label, data=str(data))
+        manifest = new_manifest("train", 0, settings, None, policy=source.name, data=str(data))
         manifest.analysis = {REVISION: checkpoint.revision} if checkpoint.revision else {}
     with open_run(Path(out), manifest) as folder:
         if not (folder.path / MODEL_SUBFOLDER).exists():

@@ -75,7 +75,7 @@ def _load_base(source: PolicySource) -> Policy:
         return _from_checkpoint(source)
     if source.device or source.dtype:
         raise InputError(
-            f"--device and --dtype are for LeRobot and OpenVLA checkpoints, and {source.label} is "
+            f"--device and --dtype are for LeRobot and OpenVLA checkpoints, and {source.name} is "
             "neither. Leave them out."
         )
     source.arguments(known=())
@@ -92,7 +92,7 @@ def _load_base(source: PolicySource) -> Policy:
         return _from_factory(named[1], named[2])
     names = [*SHIPPED, SMOLVLA, *sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)]
     raise InputError(
-        f"Unknown policy {source.label!r}. Give {', '.join(names)}, a checkpoint's folder or hub "
+        f"Unknown policy {source.name!r}. Give {', '.join(names)}, a checkpoint's folder or hub "
         "id, ws://HOST:PORT, or module:factory."
     )
 

@@ -70,14 +70,9 @@ class PolicySource:
         """`args` as text. Raises InputError for one that is not among `known`."""
         if unknown := [name for name in self.args if name not in known]:
             remedy = f"Choose from {', '.join(known)}." if known else "Leave it out."
-            raise InputError(f"{self.label} takes no --policy-arg {unknown[0]}. {remedy}")
+            raise InputError(f"{self.name} takes no --policy-arg {unknown[0]}. {remedy}")
         return {name: str(value) for name, value in self.args.items()}
 
     @property
     def is_server(self) -> bool:
         return self.address is not None
-
-    @property
-    def label(self) -> str:
-        """The name for messages and run folders."""
-        return self.name

@@ -75,13 +75,13 @@ class Channel:
         lines = without_secrets(str(text), self._address).strip().splitlines()
         last_line = (lines or ["no reason"])[-1][:300]
         return ServerFailure(
-            f"The server at {self.source.label} failed ({last_line}). See its log, and check that "
+            f"The server at {self.source.name} failed ({last_line}). See its log, and check that "
             "it serves a LIBERO policy."
         )
 
     def stranger(self, why: str) -> PolicyError:
         return PolicyError(
-            f"The server at {self.source.label} is not an openpi or vla-eval server for LIBERO: "
+            f"The server at {self.source.name} is not an openpi or vla-eval server for LIBERO: "
             f"{why}. Check the port, and what it serves."
         )
 
@@ -108,7 +108,7 @@ class Channel:
             else f"If it needs an API key, set {KEY_VARIABLE} to that key."
         )
         return PolicyError(
-            f"The server at {self.source.label} refused access (HTTP {status}). {remedy}"
+            f"The server at {self.source.name} refused access (HTTP {status}). {remedy}"
         )
 
     def _decode(self, frame: str | bytes) -> dict[Any, Any]:
@@ -148,7 +148,7 @@ class Channel:
             self.close()
             self._silences += 1
             raise PolicyError(
-                f"The server at {source.label} gave no answer in {source.timeout:g} s. "
+                f"The server at {source.name} gave no answer in {source.timeout:g} s. "
                 "Check that it is alive and speaks openpi or vla-eval, or raise --timeout."
             ) from None
         except (OSError, ValueError, WebSocketException) as error:
@@ -159,7 +159,7 @@ class Channel:
             said = without_secrets(str(error), self._address)
             cause = f"{type(error).__name__}: {' '.join(said.split())}"
             raise PolicyError(
-                f"No policy server answers at {source.label} ({cause}). "
+                f"No policy server answers at {source.name} ({cause}). "
                 "Start an openpi or vla-eval server, and check the host and port."
             ) from None
         except PolicyError:

@@ -34,7 +34,7 @@ class VlaEvalServer:
             raise channel.stranger("its actions are not deltas with +1 closing the gripper")
         cameras = CAMERAS if self._wishes.get("send_wrist_image") else ("agentview",)
         length, self.probe = shortest_chunk(self._chunk_length, cameras)
-        self.spec = PolicySpec(channel.source.label, length, cameras)
+        self.spec = PolicySpec(channel.source.name, length, cameras)
 
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
         chunks = np.stack([self._chunk(observation) for observation in observations])

@@ -179,8 +179,10 @@ def _connect(address: str) -> None:
         "with the cluster's token."
     )
     # Ray would start a cluster of its own for the first, and proxy every picture for the second.
-    if address == "local" or "://" in address:
-        raise SetupError(f"--ray cannot be {address}. {remedy}")
+    if address == "local" or "://" in address or "@" in address:
+        raise SetupError(
+            f"--ray cannot be `local` or an address with a scheme or a password. {remedy}"
+        )
     try:
         # Ray would keep trying a dead one for many minutes, and `auto` can name a dead one.
         host, _, port = str(canonicalize_bootstrap_address(address)).rpartition(":")
