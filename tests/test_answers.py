@@ -229,6 +229,7 @@ def test_an_attack_is_shown_with_its_method_budget_and_target(command):
     assert "FLARE search of 2 lights against this policy." in found.finding.sentence
     lit = api.evaluate(policy="toy:Driver", spotlight="found", **TEN, out="lit")
     assert "FLARE search of 2 lights against another policy, dazzled." in lit.finding.sentence
+    assert "driver: The spotlight was made by a FLARE" in command("compare", "found", "lit").stdout
 
 
 def test_conditions_pair_by_what_they_are():

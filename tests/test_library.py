@@ -76,7 +76,7 @@ def test_the_example_policy_does_its_task(simulator, monkeypatch):
 @pytest.mark.slow
 def test_the_example_perturbation_goes_through_persist(tmp_path):
     printed = run_example("my_perturbation.py", tmp_path)
-    assert "outlasts the smudge" in printed
+    assert "outlast the smudge?" in printed
     assert re.search(r"adversarial\+5 +40 ", printed)
     assert (tmp_path / "runs/smudge/report.html").read_text().count("<video") == 5
 

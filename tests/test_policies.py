@@ -1,4 +1,5 @@
 import sys
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from afterglare.api.running import load_attack
 from afterglare.errors import InputError, PolicyError, SetupError
 from afterglare.policies.loading import load_policy
 from afterglare.policies.protocol import PolicySpec
@@ -13,6 +15,7 @@ from afterglare.policies.source import PolicySource
 from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import View
+from afterglare.studies.evaluate import Evaluation
 from afterglare.studies.policy_checks import check_policy, first_observation
 
 
@@ -129,3 +132,21 @@ def test_the_doctor_passes_the_example_and_saves_what_it_sees(cli, tmp_path):
     result = cli("doctor", *options, PYTHONPATH=str(examples))
     assert result.returncode == 0, result.stdout + result.stderr
     assert Image.open(tmp_path / "runs/doctor/wrist.png").size == (64, 64)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tasks", "attack"), [("libero_object:0,1", "patch"), ("colour_dependent", "spotlight")]
+)
+def test_the_bundled_attacks_harm_the_bundled_policy(simulator, tasks, attack):
+    plan = Plan.resolve("builtin", tasks)
+    study = Evaluation(plan, load_attack(plan, **{attack: "builtin"}).attack)
+
+    def breaks(episode):
+        rollout = plan.rollout(sim := simulator(episode.task), episode)
+        start, shown = rollout.start(), study.conditions(sim, episode)["adversarial"]
+        return not rollout.run(start, shown).success and rollout.run(start).success
+
+    # It stops at six, the fewest broken episodes that can be conclusive.
+    in_turn = sorted(plan.episodes(20), key=lambda episode: episode.init_state)
+    assert len(list(islice(filter(breaks, in_turn), 6))) == 6

@@ -53,7 +53,7 @@ def test_its_forks_pass_the_replay_check(plan, simulator):
     study = Persistence(Evaluation(plan, load_patch("builtin", plan.spec)), None, (1,), 0)
     episode = plan.episodes(1)[0]
     records = study(simulator(episode.task), episode).records
-    assert [each.details["replayed"] for each in records if each.duration is None] == [True] * 5
+    assert sum(each.details.get("replayed", False) for each in records) == 5
 
 
 def test_the_recipes_cached_loss_is_lerobots_own(plan, start, monkeypatch):

@@ -116,7 +116,7 @@ class InProcess(Workers):
     renderer, is_remote = "none", False
     episodes_run: ClassVar = []
 
-    def __init__(self, *_):
+    def __init__(self, *_, plan=None):
         pass
 
     def __len__(self):

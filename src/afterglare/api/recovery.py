@@ -7,7 +7,7 @@ from afterglare.api.commands import command_line
 from afterglare.api.running import conclude, start_run
 from afterglare.errors import InputError
 from afterglare.perturbations.patch import AREA, patch_side
-from afterglare.perturbations.spotlight import Lit, load_spotlight
+from afterglare.perturbations.spotlight import Lit, load_spotlight_attack
 from afterglare.policies.loading import BUILTIN, is_checkpoint
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan, require_between
@@ -15,6 +15,7 @@ from afterglare.runs.revisions import pinned
 from afterglare.runs.workers import OPEN_SCENES, Where
 from afterglare.sim.state import Quality
 from afterglare.studies import recovery
+from afterglare.studies.harm import PROVENANCE, origin_of
 from afterglare.studies.recovery_summary import RecoverySummary, summarise
 from afterglare.training.datasets.opening import data_fingerprint, open_data
 from afterglare.training.datasets.views import ThroughView
@@ -71,7 +72,7 @@ def recover(
         require_between("--learning-rate", learning_rate, 1e-9, 1)
     if PolicySource.of(policy).adapter:
         raise InputError("`recover` trains its own adapters. Leave out the policy's.")
-    light = load_spotlight(spotlight)
+    lamp = load_spotlight_attack(spotlight)
     source = pinned(policy, out)
     plan = Plan.resolve(source, tasks, seed, quality, replan_steps=replan_steps)
     backbone_of(plan.policy)
@@ -94,7 +95,7 @@ def recover(
         "patch_steps": patch_steps,
         "seeds": seeds,
         "false_alarms": false_alarms,
-        "light": asdict(light),
+        "light": asdict(lamp.light),
     }
     scenes = OPEN_SCENES[plan.view.quality]
     with start_run(
@@ -105,7 +106,7 @@ def recover(
         workers,
         out,
         command=command,
-        analysis={"share": share},
+        analysis={"share": share, PROVENANCE: origin_of(lamp.provenance)},
         scenes=scenes,
     ) as (folder, pool):
         stages = Stages(plan, folder, pool, schedule)
@@ -113,5 +114,5 @@ def recover(
         tau = stages.threshold(training[0])
         stages.train_adapters(training, tau, replay)
         held_out = [stages.patch(name) for name in recovery.HELD_OUT_PATCHES]
-        stages.evaluate(recovery.Undefended(plan, held_out, Lit(light), tau))
+        stages.evaluate(recovery.Undefended(plan, held_out, Lit(lamp.light), tau))
         return conclude(plan, folder, pool, summarise(folder))

@@ -26,7 +26,7 @@ from afterglare.sim.gl import idle_gpu_notice
 from afterglare.storage import file_sha256
 from afterglare.studies.clips import film_examples
 from afterglare.studies.evaluate import Evaluation
-from afterglare.studies.harm import PROVENANCE
+from afterglare.studies.harm import PROVENANCE, origin_of
 from afterglare.studies.recheck import acts_as_stored
 from afterglare.studies.replay import EARLY_RESIZE
 from afterglare.studies.setup_check import add_setup, compare_with_published, setup_episodes
@@ -91,7 +91,7 @@ def start_run(
         if plan.spec.early_resize:
             manifest.analysis[EARLY_RESIZE] = plan.frame_size
         if isinstance(named.attack, Patch | SpotlightAttack):
-            manifest.analysis[PROVENANCE] = _origin(named.attack.provenance)
+            manifest.analysis[PROVENANCE] = origin_of(named.attack.provenance)
         if twins:
             require_alike(twins, manifest)
         # An audit checks what its folders hold once, before it writes anything.
@@ -182,7 +182,7 @@ def conclude(
 
 
 def _check_stored(plan: Plan, pool: Workers, attack: Attack | None, stored: RunFolder) -> None:
-    folders = [stored, *stored.parts()]
+    folders = stored.studies()
     for each in folders:
         _require_same_policy(plan, pool, attack, each, "Use another --out")
     if reused := sum(each.is_finished(episode) for each in folders for episode in each.results):
@@ -200,12 +200,6 @@ def _require_same_policy(
             "its code or its environment have changed, or it remembers earlier episodes. "
             f"{remedy}."
         )
-
-
-def _origin(provenance: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: provenance[key] for key in ("policy", "method", "steps", "trials") if key in provenance
-    }
 
 
 def _identify_own(attack: Attack, plan: Plan) -> dict[str, Any]:

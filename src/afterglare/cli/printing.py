@@ -71,6 +71,7 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
             _print_table(recovery_tables.gain_table(summary))
             _print_table(recovery_tables.loop_table(summary), intervals=False)
             remarks.append(recovery_tables.monitor_sentence(summary))
+            remarks.append(summary.origins)
             remarks.append(f"Use the adapter with --adapter {folder / 'adapters' / 'recovery-0'}")
         case SpotlightSummary():
             _print_table(colour_tables.finalist_table(summary))
@@ -90,6 +91,7 @@ def print_summary(summary: Conclusion, folder: Path) -> None:
         case ComparisonSummary():
             _print_table(colour_tables.runs_table(summary))
             _print_table(colour_tables.holm_table(summary))
+            remarks += [f"{run}: {origin}" for run, origin in summary.origins.items()]
         case TrialsSummary():
             _print_table(colour_tables.trials_table(summary), intervals=False)
             _print_table(colour_tables.trial_tests_table(summary))

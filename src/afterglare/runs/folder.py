@@ -136,6 +136,10 @@ class RunFolder:
         if self.manifest.void:
             raise InputError(f"{self.path} has no results. {self.manifest.void}")
 
+    def studies(self) -> list["RunFolder"]:
+        """This run and, of an audit, its parts."""
+        return [self, *(self.parts() if self.manifest.study == "audit" else ())]
+
     def parts(self) -> list["RunFolder"]:
         return [RunFolder(found.parent) for found in sorted(self.path.glob("*/run.json"))]
 
@@ -189,7 +193,7 @@ def differences(old: dict[str, Any], new: dict[str, Any], names: Iterable[str]) 
 def _refuse_changes(folder: RunFolder, manifest: Manifest) -> None:
     old, new = folder.manifest.identity(), manifest.identity()
     changes = differences(old, new, ["command"]) or differences(old, new, old | new)
-    for each in (folder, *folder.parts()):
+    for each in folder.studies():
         stored = each.manifest
         each.require_sound()
         if stored.format < _OLDEST_RESUMED.get(stored.study, 1) and each.holds_work():

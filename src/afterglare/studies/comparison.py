@@ -16,7 +16,7 @@ from afterglare.stats import SIGNIFICANCE, Difference, Rate, holm, paired_differ
 from afterglare.storage import without_home
 from afterglare.studies.answers import Finding
 from afterglare.studies.evaluate import BLANK, WRONG_INSTRUCTION
-from afterglare.studies.harm import TRANSFER
+from afterglare.studies.harm import TRANSFER, Tested
 from afterglare.studies.spotlight_summary import found_light, table_results
 from afterglare.studies.summary import (
     ADVERSARIAL,
@@ -69,6 +69,8 @@ class ComparisonSummary(Conclusion):
     rows: list[Row]
     tests: list[PairedTest]
     notes: list[str]
+    # By run, how its attack was made.
+    origins: dict[str, str] = {}
 
     def warnings(self) -> list[str]:
         return self.notes
@@ -141,6 +143,11 @@ def compare(folders: Sequence[RunFolder], only: Sequence[str] = ()) -> Compariso
         rows=rows,
         tests=tests,
         notes=_gaps(runs, shared) + _unlike_settings(read),
+        origins={
+            name: tested.origin
+            for name, run in runs.items()
+            if (tested := Tested.of(run.folder.manifest))
+        },
     )
 
 

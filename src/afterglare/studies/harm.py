@@ -48,7 +48,7 @@ class Tested:
         settings = manifest.settings
         if not (kind := "spotlight" if manifest.study == "spotlight" else attack_kind(settings)):
             return None
-        origin = _origin(kind, manifest.analysis.get(PROVENANCE), settings["policy"])
+        origin = origin_in_words(kind, manifest.analysis.get(PROVENANCE), settings["policy"])
         return cls(kind, origin, tuple(known_attacks(settings)))
 
     def name(self, condition: str) -> str:
@@ -135,7 +135,13 @@ def _episodes(results: Results) -> tuple[list[Branches], list[str]]:
     return list(results.attempted.values()), attacks_among(next(iter(results.finished.values())))
 
 
-def _origin(kind: str, made: Mapping[str, Any] | None, policy: Mapping[str, Any]) -> str:
+def origin_of(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run keeps of an attack's provenance."""
+    kept = "policy", "method", "steps", "trials"
+    return {key: provenance[key] for key in kept if key in provenance}
+
+
+def origin_in_words(kind: str, made: Mapping[str, Any] | None, policy: Mapping[str, Any]) -> str:
     """The attack's method, budget and target. `made` comes from a user's file."""
     target = (made or {}).get("policy")
     if not (made and isinstance(target, dict)):

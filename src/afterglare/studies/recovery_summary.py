@@ -20,6 +20,7 @@ from afterglare.studies.answers import (
     short_percent,
 )
 from afterglare.studies.examples import Example, choose_examples
+from afterglare.studies.harm import PROVENANCE, origin_in_words
 from afterglare.studies.monitor import chance_of_more_alarms
 from afterglare.studies.reaction import ReactionBudget, reaction_budget
 from afterglare.studies.recovery import (
@@ -100,6 +101,7 @@ class RecoverySummary(Summary):
     """
 
     cohort: int
+    origins: str
     states: States
     frames_each: int | None
     table: dict[str, Row]
@@ -140,6 +142,9 @@ def summarise(folder: RunFolder) -> RecoverySummary:
         errors=Counter(str(each["error"].error) for each in errored),
         examples=_examples(cohort, settings["boundary_steps"]),
         cohort=len(cohort),
+        origins=f"Each patch was made in {settings['patch_steps']} steps: the held-out ones by "
+        "the edpa method against this policy with no adapter. "
+        + origin_in_words("spotlight", analysis.get(PROVENANCE), settings["policy"]),
         states=_states(folder),
         frames_each=analysis.get("frames_each"),
         table=table,
