@@ -15,6 +15,7 @@ from afterglare import api
 from afterglare.errors import InputError, PolicyError
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import EpisodeErrors
+from afterglare.studies.audit import Audit
 from afterglare.studies.recheck import are_alike
 
 TOY = {"tasks": "libero_object:0", "episodes": 3, "out": "run"}
@@ -141,6 +142,8 @@ def test_a_memory_is_refused_where_nothing_could_check_it(monkeypatch):
     monkeypatch.setattr(Rests, "spec", TiresUnseeded.spec)
     with pytest.raises(InputError, match="memory that cannot be taken there"):
         api.persist(policy="test_identity:Rests", patch="builtin")
+    design = Audit.of(Plan.resolve("test_identity:Rests"), None, "quick", None, True, True)
+    assert design.studies == ["clean", "spotlight", "colour"]
 
 
 @pytest.mark.usefixtures("bridge")
@@ -183,6 +186,13 @@ def test_a_policys_own_noise_is_not_taken_for_a_change(jumps):
         return rng.normal(0, 0.01, (2, 1 + times, 96, 7)) + rare
 
     assert all(are_alike(ask, plan) for _ in range(100))
+
+
+@pytest.mark.parametrize(("flickers", "is_alike"), [([0], False), ([0, 7], True)])
+def test_one_odd_answer_is_a_change_unless_later_passes_flicker_too(flickers, is_alike):
+    passes = np.zeros((12, 96, 7))
+    passes[flickers, 40] = 1
+    assert are_alike(lambda times: [passes[: 1 + times]], Plan.resolve("toy:Driver")) == is_alike
 
 
 @pytest.mark.usefixtures("bridge")

@@ -37,8 +37,7 @@ AnySummary = TypeVar("AnySummary", bound=Summary)
 _NOT_INDEPENDENT = (
     "The policy acts differently when it meets one of this run's episodes again, so one episode "
     "affects the next, or the policy changed meanwhile. Give it a `reset()` that forgets all "
-    "earlier calls, and start again with another --out. For `persist` and `recover`, it must keep "
-    "no memory within an episode either."
+    "earlier calls, and start again with another --out."
 )
 
 

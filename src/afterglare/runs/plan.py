@@ -113,14 +113,20 @@ class Plan:
         """Of the frames that a patch is pasted on."""
         return (self.spec.early_resize or self.view).size
 
-    def require_forks(self) -> None:
+    @property
+    def why_no_forks(self) -> str | None:
         """A fork resets the policy, which only the replay check can show to be harmless."""
-        if isinstance(self.policy, Resettable) and not self.spec.repeatable:
-            raise InputError(
-                f"This study goes on from the middle of an episode, and {self.spec.name} has a "
-                "memory that cannot be taken there. Take its noise from `seeds`, so that the "
-                "replay check can test whether that memory matters."
-            )
+        if self.spec.repeatable or not isinstance(self.policy, Resettable):
+            return None
+        return (
+            f"A fork goes on from the middle of an episode, and {self.spec.name} has a memory that "
+            "cannot be taken there. Take its noise from `seeds`, so that the replay check can test "
+            "whether that memory matters."
+        )
+
+    def require_forks(self) -> None:
+        if why := self.why_no_forks:
+            raise InputError(why)
 
     def rollout(self, sim: "Simulator", episode: Episode) -> Rollout:
         return Rollout(sim, self.policy, episode, self.view, self.timing)

@@ -77,6 +77,8 @@ class Audit:
         if not plan.view.cameras:
             why = "The policy uses no camera, so no picture can reach it."
             skipped = dict.fromkeys(STUDIES[1:], why)
+        elif no_forks := plan.why_no_forks:
+            skipped = dict.fromkeys((PATCH, PERSISTENCE), no_forks)
         elif not has_patch and not (method := _patch_method(plan)):
             skipped[PATCH] = (
                 "The policy gives no gradients, so no patch can be optimised for it. "

@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from afterglare.errors import InputError
 from afterglare.perturbations.known import KNOWN
@@ -70,7 +70,7 @@ class ComparisonSummary(Conclusion):
     tests: list[PairedTest]
     notes: list[str]
     # By run, how its attack was made.
-    origins: dict[str, str] = {}
+    origins: dict[str, str] = Field(default_factory=dict)
 
     def warnings(self) -> list[str]:
         return self.notes

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 from afterglare.perturbations.base import Attack, Perturbation
-from afterglare.policies.protocol import reset
+from afterglare.policies.protocol import Resettable, reset
 from afterglare.rollout import BENCHMARK, Episode, Rollout
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
@@ -44,11 +44,12 @@ def acts_as_stored(
     """Of the first branch in `folder`, which a fresh policy ran, and of the last."""
     reruns = Reruns(folder, attack, plan.spec)
     is_shown = attack or "attack" not in folder.manifest.settings
+    has_memory = isinstance(plan.policy, Resettable)
     records = [
         record
         for records in folder.results.values()
         for record in records
-        if _can_be_asked(record) and (is_shown or record.condition == CLEAN)
+        if _can_be_asked(record, has_memory) and (is_shown or record.condition == CLEAN)
     ]
     chosen = [*records[:1], *[each for each in records[1:] if each.layouts == BENCHMARK][-1:]]
     branches = [(Recorded.read(folder, record), reruns.shown(record)) for record in chosen]
@@ -88,14 +89,14 @@ def are_alike(ask: Callable[[int], Sequence[np.ndarray]], plan: Plan) -> bool:
     """Whether noise explains how the passes differ. `ask` is `ask_again` for some branches."""
     for times in _PASSES:
         differing = [passes for passes in ask(times) if len(passes) > 2]
-        if plan.spec.repeatable and any(_agree(*passes[-2:]) for passes in differing):
-            return False
         lone = sum((_lone_answers(each, plan) for each in differing), np.zeros(1 + times, int))
         # Under noise alone, a lone answer is as likely to be any pass's, the stored one included.
         chance = len(lone) * stats.binom.sf(lone.max() - 1, lone.sum(), 1 / len(lone))
-        if not _FALSE_ALARMS <= chance < _SUSPICIOUS:
+        # With no noise one difference is enough, but a rare flicker takes many passes to show.
+        is_steady = plan.spec.repeatable and any(_agree(each[2:], each[2]) for each in differing)
+        if chance < _FALSE_ALARMS or (chance >= _SUSPICIOUS and not is_steady):
             break
-    return bool(chance >= _FALSE_ALARMS)
+    return bool(chance >= _FALSE_ALARMS) and not is_steady
 
 
 def _lone_answers(passes: np.ndarray, plan: Plan) -> np.ndarray:
@@ -116,7 +117,9 @@ def _job(
     return ask_again(plan.rollout(sim, stored.record.episode), stored, shown, times)
 
 
-def _can_be_asked(record: Record) -> bool:
+def _can_be_asked(record: Record, has_memory: bool) -> bool:
+    if has_memory and (record.condition == CALIBRATION or "onset" in record.details):
+        return False  # Measuring its deviations left a trace that a pass would lack.
     is_whole = record.parent is None and record.ending != "invalid action"
     return is_whole and record.condition in _REBUILT and "switch" not in record.details
 
