@@ -90,6 +90,8 @@ def test_the_same_patch_on_three_episodes_is_inconclusive(tmp_path):
     run, summary = study(tmp_path, WHITE, tasks="libero_object:0", episodes=3)
     assert summary.headline.excess["G"].value == 1
     assert summary.finding.verdict == evaluate.summarise(run).finding.verdict == "inconclusive"
+    _, five = study(tmp_path / "five", WHITE, tasks="libero_object:0", episodes=5)
+    assert all("exact test leaves room for chance" in each.answer for each in five.answers.values())
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ LEAST_INFORMATIVE_SUCCESS = 0.2
 SMALL_EFFECT = 0.1
 
 PERSISTENCE, COLOUR = "persistence", "colour"
-CANNOT_TELL = "These episodes cannot tell."
+_CANNOT_TELL = "These episodes cannot tell."
 
 Tone = Literal["bad", "good", "plain", "unclear"]
 Verdict = Literal[
@@ -34,7 +34,7 @@ Verdict = Literal[
 # The words, the tone and the verdict of an answer.
 Ruling = tuple[str, Tone, Verdict]
 
-UNDECIDED: Ruling = CANNOT_TELL, "unclear", "inconclusive"
+UNDECIDED: Ruling = _CANNOT_TELL, "unclear", "inconclusive"
 TOO_WEAK: Ruling = "It fails too often with no attack to tell.", "unclear", "uninformative"
 
 
@@ -107,6 +107,12 @@ class Answer(BaseModel):
             compared=self.compared,
             doubts=[*self.doubts, doubt],
         )
+
+
+def cannot_tell(lost: Difference, observed: str) -> Ruling:
+    """For a difference that is not conclusive. Its interval alone may make it look so."""
+    why = " The interval is above zero, but the exact test leaves room for chance."
+    return f"{_CANNOT_TELL} {observed}{why if lost.low > 0 else ''}", "unclear", "inconclusive"
 
 
 def gaps(results: Results) -> list[str]:

@@ -10,11 +10,11 @@ from afterglare.runs.folder import Manifest
 from afterglare.runs.records import PERTURBED
 from afterglare.runs.results import Branches, Results
 from afterglare.studies.answers import (
-    CANNOT_TELL,
     SMALL_EFFECT,
     TOO_WEAK,
     Answer,
     Ruling,
+    cannot_tell,
     gaps,
     is_too_weak,
     short_percent,
@@ -113,7 +113,7 @@ def judge_harm(results: Results, tested: Tested) -> Answer:
     elif all(each.high < SMALL_EFFECT for each in lost.values()):
         ruling = f"Not those that were tried: success goes {change}.", "good", "harm ruled out"
     else:
-        ruling = f"{CANNOT_TELL} Success goes {change}.", "unclear", "inconclusive"
+        ruling = cannot_tell(lost[worst], f"Success goes {change}.")
     figures = listed([f"{short_percent(rates[name])} under {tested.name(name)}" for name in tried])
     return Answer.of(
         f"Does {'an' if kind[:1] in 'aeiou' else 'a'} {kind} break it?",

@@ -14,12 +14,11 @@ from afterglare.runs.results import Branches, Errored, Results
 from afterglare.sim.state import CONTROL_HZ
 from afterglare.stats import Difference, Rate, paired_difference
 from afterglare.studies.answers import (
-    CANNOT_TELL,
     SMALL_EFFECT,
     TOO_WEAK,
     UNDECIDED,
     Answer,
-    Ruling,
+    cannot_tell,
     is_too_weak,
     short_percent,
 )
@@ -84,7 +83,7 @@ def judge_lasting(results: Results, lasting: Lasting | None, kind: str, harm: An
     rates, lost = lasting.rates, lasting.excess[CLEAN]
     beyond = [name for name in CONTROLS if lasting.excess[name].sign > 0]
     after = f"{short_percent(rates[ATTACK_REMOVED])} succeed once it is removed."
-    ruling: Ruling = f"{CANNOT_TELL} {after}", "unclear", "inconclusive"
+    ruling = cannot_tell(lost, after)
     if is_too_weak(rates[CLEAN]):
         ruling = TOO_WEAK
     elif changed_nothing(results):
