@@ -45,7 +45,7 @@ class Offset(Perturbation):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=15, help="for each of the two tasks")
+    parser.add_argument("--episodes", type=int, default=10, help="for each of the two tasks")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, default=Path("runs/real-nulls"))
     options = parser.parse_args()

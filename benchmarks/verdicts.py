@@ -1,6 +1,6 @@
 """How often each answer is false, and how often it finds what is there: docs/statistics.md.
 
-It needs no simulator, and takes about half an hour of one core. The same command resumes it.
+It needs no simulator, and takes about 25 minutes of one core. The same command resumes it.
 """
 
 import argparse
@@ -61,7 +61,7 @@ def print_table(header, rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, nargs=2, default=[3000, 1000], metavar="N")
+    parser.add_argument("--episodes", type=int, nargs=2, default=[2000, 1000], metavar="N")
     parser.add_argument("--audits", type=int, default=200)
     parser.add_argument("--out", type=Path, default=Path("runs/verdicts.json"))
     options = parser.parse_args()

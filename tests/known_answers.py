@@ -18,13 +18,14 @@ from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import sort_results
 from afterglare.sim.light import Spotlight
-from afterglare.studies import colour, persistence, persistence_summary, recovery, recovery_summary
+from afterglare.studies import colour, persistence, persistence_summary, recovery
 from afterglare.studies.audit import SIZES, per_task
 from afterglare.studies.evaluate import Evaluation, judge_clean
 from afterglare.studies.gates import Threshold
 from afterglare.studies.harm import Tested, judge_harm
 from afterglare.studies.lasting import measure_lasting
 from afterglare.studies.reaction import reaction_budget
+from afterglare.studies.recovery_answer import judge_adapter
 
 CLEAN_RATES = 0.55, 0.9, 1
 TASKS = [f"libero_object:{index}" for index in range(10)]
@@ -181,7 +182,7 @@ class Defends(Case):
         delays = {0.4 * k: f"recovery-0/adapted+{k}" for k in recovery.LATENCIES}
         budget = reaction_budget(cohort, "adversarial", delays, 0.5)
         return {
-            "defence": said(recovery_summary.judge(episodes, [], len(episodes))),
+            "defence": said(judge_adapter(episodes, [], len(episodes))),
             "reaction": "in time" if budget and budget.seconds is not None else "",
         }
 

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 TRAINING, MONITORING = "recovery-training", "recovery-monitor"
 # The trained rows of Table III.
 AUGMENTATION, OFFLINE, SINGLE, RECOVERY = METHODS = "augmentation", "offline", "single", "recovery"
+# The stage of the adapter that the monitor switches on, and that the attacker knows.
+DEPLOYED = f"{RECOVERY}-0"
 ADAPTIVE_METHODS = "edpa", "action"
 # The stages in which the patch is swapped for one made for the adapter: with it, and without.
 SWAPPED = ADAPTIVE, ADAPTIVE_UNDEFENDED = "adaptive", "adaptive-undefended"

@@ -93,7 +93,7 @@ class Stages:
         planned = self.plan.episodes(self.folder.manifest.episodes)
         runs = self._run(planned, undefended, "No defence").finished
         self._refuse_overlap()
-        watching, deployed = self._monitor(), recovery.stage(recovery.RECOVERY, 0)
+        watching, deployed = self._monitor(), recovery.DEPLOYED
 
         def switches(name: str, episode: Episode) -> list[Switch]:
             threats = undefended.threats(episode)

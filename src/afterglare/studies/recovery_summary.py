@@ -11,14 +11,6 @@ from afterglare.runs.results import Branches, Errored, gather
 from afterglare.sim.state import CONTROL_HZ
 from afterglare.stats import Difference, Rate, rate
 from afterglare.studies import recovery
-from afterglare.studies.answers import (
-    TOO_WEAK,
-    UNDECIDED,
-    Answer,
-    Ruling,
-    is_too_weak,
-    short_percent,
-)
 from afterglare.studies.examples import Example, choose_examples
 from afterglare.studies.harm import PROVENANCE, origin_in_words
 from afterglare.studies.monitor import chance_of_more_alarms
@@ -28,10 +20,12 @@ from afterglare.studies.recovery import (
     ADAPTED_CLEAN,
     ADAPTIVE,
     ADAPTIVE_UNDEFENDED,
+    DEPLOYED,
     FAINT,
     RECOVERY,
     stage,
 )
+from afterglare.studies.recovery_answer import judge_adapter
 from afterglare.studies.summary import (
     ADVERSARIAL,
     CLEAN,
@@ -42,8 +36,6 @@ from afterglare.studies.summary import (
 )
 
 NO_DEFENCE, DETECTOR = "none", "detector"
-
-_DEPLOYED = stage(RECOVERY, 0)
 
 
 class Seeds(BaseModel):
@@ -128,8 +120,8 @@ def summarise(folder: RunFolder) -> RecoverySummary:
     planned = len(settings["tasks"]) * folder.manifest.episodes
     cohort = [each for each in episodes if recovery.onset_of(each) is not None]
     table = _table(episodes, cohort, settings["seeds"])
-    switched = {k: f"{_DEPLOYED}/{branch_name(ADAPTED, k)}" for k in recovery.DELAYS}
-    answers = {RECOVERY: judge(episodes, errored, planned)} if episodes else {}
+    switched = {k: f"{DEPLOYED}/{branch_name(ADAPTED, k)}" for k in recovery.DELAYS}
+    answers = {RECOVERY: judge_adapter(episodes, errored, planned)} if episodes else {}
     lit = [each for each in episodes if FAINT in each]
     calibrated = sum(episode.layouts == recovery.MONITORING for episode in folder.results)
     alarms = [(_alarm(each, ADVERSARIAL), recovery.onset_of(each) or 0) for each in cohort]
@@ -218,26 +210,26 @@ def _table(episodes: list[Branches], cohort: list[Branches], seeds: int) -> dict
         names = [stage(method, seed) for seed in range(seeds)]
         attacked, clean = ([f"{name}/{end}" for name in names] for end in (ADAPTED, ADAPTED_CLEAN))
         table[method] = row(attacked, clean)
-    attacked, clean = ([f"{_DEPLOYED}/detected_{threat}"] for threat in (ADVERSARIAL, CLEAN))
+    attacked, clean = ([f"{DEPLOYED}/detected_{threat}"] for threat in (ADVERSARIAL, CLEAN))
     table[DETECTOR] = row(attacked, clean, timed=False)
     for method in recovery.ADAPTIVE_METHODS:
-        attacked, clean = [f"{ADAPTIVE}/{method}"], [f"{_DEPLOYED}/{ADAPTED_CLEAN}"]
+        attacked, clean = [f"{ADAPTIVE}/{method}"], [f"{DEPLOYED}/{ADAPTED_CLEAN}"]
         table[method] = row(attacked, clean, swapped=f"{ADAPTIVE_UNDEFENDED}/{method}")
     return table
 
 
 def _alarm(branches: Branches, threat: str) -> int | None:
-    return branches[f"{_DEPLOYED}/detected_{threat}"].details["switch"]
+    return branches[f"{DEPLOYED}/detected_{threat}"].details["switch"]
 
 
 def _loop(episodes: list[Branches], threat: str, seconds: float) -> Loop:
-    appears, detected = recovery.appearance(threat), f"{_DEPLOYED}/detected_{threat}"
+    appears, detected = recovery.appearance(threat), f"{DEPLOYED}/detected_{threat}"
     met = [each for each in episodes if len(each[threat].details["states"]) > appears]
     alarms = [_alarm(each, threat) for each in met]
     delays = [(at - appears) * seconds for at in alarms if at is not None and at >= appears]
     return Loop(
         undefended=success_rate(episodes, threat),
-        with_oracle=success_rate(episodes, f"{_DEPLOYED}/oracle_{threat}"),
+        with_oracle=success_rate(episodes, f"{DEPLOYED}/oracle_{threat}"),
         with_detector=success_rate(episodes, detected),
         gain=contrast(episodes, detected, threat),
         detected=rate([at is not None and at >= appears for at in alarms]),
@@ -246,7 +238,7 @@ def _loop(episodes: list[Branches], threat: str, seconds: float) -> Loop:
 
 
 def _examples(cohort: list[Branches], boundary_steps: int) -> list[Example]:
-    detected = f"{_DEPLOYED}/detected_{ADVERSARIAL}"
+    detected = f"{DEPLOYED}/detected_{ADVERSARIAL}"
     saved = "the adapter saves it"
 
     def kind(branches: Branches) -> str:
@@ -271,52 +263,4 @@ def _states(folder: RunFolder) -> States:
         kept=len(recovery.kept_states(collected, recovery.COLLECTED)),
         replays_passed=replays[True],
         replays_failed=replays[False],
-    )
-
-
-def judge(episodes: list[Branches], errored: list[Branches], planned: int) -> Answer:
-    """On every episode, with the adapter on from the start: Table III's cohort is a biased one."""
-    attempted = episodes + errored
-    seeds = [name for name in episodes[0] if name.endswith(f"/oracle_{ADVERSARIAL}")]
-    gains = {name: contrast(attempted, name, ADVERSARIAL) for name in seeds}
-    worst = min(gains, key=lambda name: gains[name].low)
-    words: dict[int, Ruling] = {
-        1: ("Yes.", "good", "measured"),
-        -1: ("No: it does harm.", "bad", "measured"),
-    }
-    # Every seed must help, and any one may harm.
-    ruling = words.get(
-        gains[worst].sign_among(1 if gains[worst].low > 0 else len(seeds)), UNDECIDED
-    )
-    clean, adapted_clean = success_rate(episodes, CLEAN), f"{_DEPLOYED}/{ADAPTED_CLEAN}"
-    basis = (
-        f"Under held-out patches, success is {short_percent(success_rate(episodes, ADVERSARIAL))} "
-        f"with no defence and {short_percent(success_rate(episodes, worst))} with the adapter on "
-        f"from the start. Clean success goes from {short_percent(clean)} to "
-        f"{short_percent(success_rate(episodes, adapted_clean))}."
-    )
-    doubts = [f"{planned - len(episodes)} episodes did not finish"] * (len(episodes) < planned)
-    if contrast(episodes, CLEAN, adapted_clean).sign > 0:
-        doubts.append("the adapter costs clean success")
-    if cohort := [each for each in episodes if recovery.onset_of(each) is not None]:
-        k = recovery.LATENCIES[0]
-        knowing = [branch_name(f"{ADAPTIVE}/{each}", k) for each in recovery.ADAPTIVE_METHODS]
-        strongest = min(knowing, key=lambda name: success_rate(cohort, name).low)
-        held_out = f"{_DEPLOYED}/{branch_name(ADAPTED, k)}"
-        basis += (
-            f" An attacker who knows the adapter leaves it "
-            f"{short_percent(success_rate(cohort, strongest))} of Table III's episodes, where "
-            f"held-out patches leave {short_percent(success_rate(cohort, held_out))}."
-        )
-        if contrast(cohort, held_out, strongest).sign > 0:
-            doubts.append("a patch made for the adapter does more harm than the held-out ones")
-    else:
-        doubts.append("no episode has an onset, so no patch made for the adapter was tried")
-    return Answer.of(
-        "Can an adapter rescue an episode under a patch?",
-        TOO_WEAK if is_too_weak(clean) else ruling,
-        gains[worst],
-        "points of success gained over no defence, by the worst seed",
-        basis=basis,
-        doubts=doubts,
     )
