@@ -101,7 +101,7 @@ def test_a_patch_that_changes_nothing_gives_no_onset_and_no_discordant_pair(tmp_
     run, summary = study(tmp_path, attack, "builtin", sim=sim, tasks=sim.task.id)
     assert summary.threshold > 0
     assert summary.headline.left_out == {"no onset": 2}
-    assert summary.finding.verdict == "inconclusive"
+    assert summary.finding.verdict == "changed nothing"
     twins = next(row for row in summary.continuous.comparisons if row.second == "adversarial")
     assert (twins.first, twins.difference.only_first, twins.difference.only_second) == (
         "clean",

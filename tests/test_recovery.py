@@ -91,7 +91,7 @@ def test_the_adapter_saves_the_cart_until_it_is_over_the_edge(recovered):
     assert api.report(out) == summary
     page = (out / "report.html").read_text()
     assert "41% of calibrations exceed it" in page
-    assert page.index("Reaction budget: 0.8 s") < page.index("An attacker who knows")
+    assert page.index("Reaction budget: 0.8 s") < page.index("Recovery under held-out patches")
 
 
 def test_every_method_has_the_same_frames_and_steps(recovered):
