@@ -77,9 +77,9 @@ class Case:
     def size(self, name):
         return per_task(SIZES[name].episodes, self.tasks) * len(self.tasks)
 
-    def episodes(self, clean, count):
+    def episodes(self, clean, count, first=0):
         job = self.job(plan_for(Driver(noise_for(clean), **self.driver), self.tasks), clean)
-        for index in range(count):
+        for index in range(first, first + count):
             task = self.tasks[index % len(self.tasks)]
             outcome = job(Ledge(BALLS.get(task)), Episode(task, index, 0))
             yield replace(outcome, arrays={})
