@@ -95,6 +95,20 @@ def test_only_our_stale_clips_go_and_a_damaged_one_is_filmed_again(monkeypatch):
     clips.film_examples(folder, InProcess(), [example], None)
 
 
+def test_filming_needs_no_full_fork_of_the_worker(monkeypatch):
+    start, preparations = subprocess.Popen.__init__, []
+
+    def listening(process, *given, **options):
+        preparations.append(options.get("preexec_fn"))  # With one, Python cannot use vfork.
+        start(process, *given, **options)
+
+    examples = api.evaluate(**TOY, out="run").examples
+    monkeypatch.delenv("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", raising=False)
+    monkeypatch.setattr(subprocess.Popen, "__init__", listening)
+    clips.film_examples(RunFolder(Path("run")), InProcess(), examples, None)
+    assert set(preparations) == {None}
+
+
 def test_doctor_replaces_no_picture_of_a_users():
     Path("mine").mkdir()
     Image.fromarray(np.zeros((2, 2, 3), np.uint8)).save("mine/wrist.png")

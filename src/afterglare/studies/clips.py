@@ -1,5 +1,6 @@
 """Stored branches as MP4: the policy's cameras, one above the other."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -74,6 +75,8 @@ def film(pool: Workers, reruns: Mapping[Path, Rerun]) -> Iterator[tuple[Path, by
 def _film(rerun: Rerun, sim: "Simulator", _: Episode) -> tuple[bytes, list[str]]:
     import imageio.v2 as imageio
 
+    # Or ffmpeg is started by a full fork, which a worker with many open scenes is too large for.
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     scaled = Scaled(min(max(rerun.view.size, _NARROWEST), _WIDEST) // 2 * 2)
     with tempfile.TemporaryDirectory() as home:
         path = Path(home) / "clip.mp4"
