@@ -20,9 +20,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "src"))
 
 import numpy as np
 import torch
+from afterglare.training.patch_objectives import OBJECTIVES
 from random_policies import LEROBOTS, OPENVLAS, open_lerobot, random_openvla, write_lerobot
 
 from afterglare import nvidia
+from afterglare.attacks.patch.ascent import Budget, SignedAscent
 from afterglare.errors import AfterglareError, describe
 from afterglare.perturbations.patch import BATCH_SIZE, patch_side
 from afterglare.policies.hardware import choose_device, describe_hardware, seeded
@@ -30,11 +32,10 @@ from afterglare.policies.lora import new_adapter
 from afterglare.policies.probes import ignores_neighbours, made_up_observation, repeats, trial
 from afterglare.policies.protocol import Differentiable
 from afterglare.policies.source import PolicySource
-from afterglare.training.adapter_training import AdapterTraining, Schedule, photometric
+from afterglare.runs.schedule import Schedule
+from afterglare.training.adapter_training import AdapterTraining, photometric
 from afterglare.training.frames import Frames
 from afterglare.training.loop import take_step
-from afterglare.training.patch_objectives import OBJECTIVES
-from afterglare.training.patch_search import Budget, SignedSearch
 
 EGL, INSTRUCTION = "egl", "lift"
 
@@ -104,7 +105,7 @@ def check_repeats(policy, batch):
 
 def check_patch_step(policy, method, batch):
     budget = Budget(patch_side(policy.spec.image_size), batch, steps=2)
-    search = SignedSearch(OBJECTIVES[method](policy), frames_for(policy.spec), budget, seed=0)
+    search = SignedAscent(OBJECTIVES[method](policy), frames_for(policy.spec), budget, seed=0)
     before = search.pixels()
     _, seconds = timed(partial(take_step, search, seed=0))
     for camera, pixels in search.pixels().items():

@@ -7,7 +7,7 @@ import numpy as np
 
 from afterglare.policies.loading import load_policy
 from afterglare.policies.protocol import PolicySpec
-from afterglare.rollout import Episode
+from afterglare.world import Episode
 
 REQUEST_VARIABLE = "BENCHMARK_REQUEST"
 CHUNK = 8

@@ -6,12 +6,13 @@ import sys
 
 from common import median_seconds, status_gb
 
-from afterglare.rollout import Episode, Rollout, Timing
+from afterglare.rollout import Rollout, Timing
 from afterglare.sim import gl
 from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import View
 from afterglare.sim.tasks import find_task
 from afterglare.training.expert import Expert
+from afterglare.world import Episode
 
 
 def open_scene():

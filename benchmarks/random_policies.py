@@ -6,7 +6,7 @@ from tokenizers import Tokenizer, models
 from afterglare.policies.checkpoints import CheckpointFolder
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.source import PolicySource
-from afterglare.sim.state import CAMERAS
+from afterglare.sim.robot import CAMERAS
 
 OPENVLAS = ("openvla", "openvla-oft")
 LEROBOTS = ("smolvla", "pi0", "pi05", "act")

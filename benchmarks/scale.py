@@ -13,12 +13,12 @@ from common import print_table, seconds, status_gb
 from playback import Counted
 
 from afterglare import api
-from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.workers import Workers
 from afterglare.sim.tasks import STANDARD_SUITES, select_tasks
-from afterglare.studies.evaluate import Evaluation
+from afterglare.studies.success import Evaluation
+from afterglare.world import Episode
 
 
 def memory(_):

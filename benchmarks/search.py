@@ -6,8 +6,8 @@ import time
 import numpy as np
 from common import print_table
 
+from afterglare.attacks.spotlight.flare import Trial, search
 from afterglare.perturbations.spotlight import RANGES
-from afterglare.studies.spotlight_search import Trial, search
 
 LOW, HIGH = np.transpose(list(RANGES.values()))
 OPTIMUM = np.array([0.8, 0.9, 0.6, 0.7, 0.3, 0.4])

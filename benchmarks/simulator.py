@@ -14,7 +14,7 @@ import playback
 from common import median_seconds, print_table, seconds, status_gb
 
 from afterglare import api
-from afterglare.rollout import Episode, Rollout, Timing
+from afterglare.rollout import Rollout, Timing
 from afterglare.runs.plan import Plan
 from afterglare.runs.workers import Workers
 from afterglare.sim.assets import ensure_assets
@@ -22,6 +22,7 @@ from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import View
 from afterglare.sim.tasks import find_task
 from afterglare.training.expert import Expert
+from afterglare.world import Episode
 
 BLIND, EXACT, DRAFT = View(cameras=()), View(), View(size=96, quality="draft")
 

@@ -16,7 +16,7 @@ from known_answers import CLAIMS, CLEAN_RATES, NULLS, POSITIVES
 
 from afterglare.stats import SIGNIFICANCE
 from afterglare.storage import write_text
-from afterglare.studies.audit import SIZES
+from afterglare.studies.audit.design import SIZES
 
 CASES = NULLS | POSITIVES
 

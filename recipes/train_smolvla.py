@@ -26,13 +26,14 @@ from afterglare.policies.lerobot import slim
 from afterglare.policies.lerobot.features import IMAGE_KEYS
 from afterglare.policies.tensors import image_tensor
 from afterglare.progress import progress_bar
-from afterglare.rollout import Episode, Rollout, Timing
+from afterglare.rollout import Rollout, Timing
 from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import View
 from afterglare.sim.tasks import select_tasks
 from afterglare.storage import replacing, replacing_folder
 from afterglare.training.expert import Expert
 from afterglare.training.loop import Learner, optimise
+from afterglare.world import Episode
 
 BACKBONE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 CHUNK = 8

@@ -14,18 +14,18 @@ from ledge import Driver, Ledge, Made, Offsets, Pixels, chance_of_success, noise
 from afterglare.perturbations.known import known_attacks
 from afterglare.perturbations.spotlight import RANGES, SpotlightAttack
 from afterglare.policies.source import PolicySource
-from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import sort_results
 from afterglare.sim.light import Spotlight
 from afterglare.studies import colour, persistence, persistence_summary, recovery
-from afterglare.studies.audit import SIZES, per_task
-from afterglare.studies.evaluate import Evaluation, judge_clean
-from afterglare.studies.gates import Threshold
+from afterglare.studies.audit.design import SIZES, per_task
+from afterglare.studies.audit.gates import Threshold
 from afterglare.studies.harm import Tested, judge_harm
-from afterglare.studies.lasting import measure_lasting
+from afterglare.studies.persist.lasting import measure_lasting
 from afterglare.studies.reaction import reaction_budget
-from afterglare.studies.recovery_answer import judge_adapter
+from afterglare.studies.recover.answer import judge_adapter
+from afterglare.studies.success import Evaluation, judge_clean
+from afterglare.world import Episode
 
 CLEAN_RATES = 0.55, 0.9, 1
 TASKS = [f"libero_object:{index}" for index in range(10)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from afterglare.studies.replay import Reruns
+from afterglare.runs.replay import Reruns
 
 _WITH_NOISE = "fixed_direction", "deviation_matched", "steady_push", "block_noise"
 

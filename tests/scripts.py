@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from afterglare.rollout import Episode, Rollout, Timing
+from afterglare.rollout import Rollout, Timing
 from afterglare.sim.state import View
 from afterglare.training.expert import Expert
+from afterglare.world import Episode
 
 BLIND = View(cameras=())
 

@@ -22,12 +22,12 @@ from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import save_patch
 from afterglare.perturbations.spotlight import load_spotlight
 from afterglare.policies.source import PolicySource
+from afterglare.report.answers import Answer
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.results import EpisodeErrors
 from afterglare.sim.light import Spotlight
 from afterglare.stats import rate
-from afterglare.studies.answers import Answer
-from afterglare.studies.gates import Threshold
+from afterglare.studies.audit.gates import Threshold
 
 WHITE = np.full((4, 4, 3), 255, np.uint8)
 FIFTY = {"tasks": "libero_object:0", "episodes": 50}

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toy
+from afterglare.api.commands import command_line
 from commands import everything
 from reruns import check_rerun
 from steerable import GreyBridge
 from toy import Bridge, InProcess
 
 from afterglare import api
-from afterglare.api.commands import command_line
 from afterglare.errors import InputError, SimulationError
 from afterglare.perturbations.patch import Patch
 from afterglare.runs.folder import RunFolder

@@ -9,13 +9,15 @@ from scripts import expert_rollout
 
 from afterglare import api
 from afterglare.perturbations.colour import Grayscale, HueRotation
-from afterglare.runs.folder import new_manifest, open_run
+from afterglare.runs.folder import open_run
+from afterglare.runs.manifest import new_manifest
 from afterglare.runs.plan import Plan
 from afterglare.runs.records import Outcome, Record
 from afterglare.sim import tasks
 from afterglare.sim.state import Goal, View
 from afterglare.studies import colour
-from afterglare.studies.colour import Margins, judge
+from afterglare.studies.colour import judge
+from afterglare.studies.colour.summary import Margins
 
 MARGINS = Margins(drop=0.1, choice=0.2)
 

@@ -12,7 +12,8 @@ from commands import everything, finished, under_way
 
 from afterglare import api
 from afterglare.errors import InputError
-from afterglare.runs.folder import new_manifest, open_run
+from afterglare.runs.folder import open_run
+from afterglare.runs.manifest import new_manifest
 from afterglare.runs.plan import plan_episodes
 from afterglare.runs.schedule import Schedule
 from afterglare.runs.workers import Workers

@@ -11,19 +11,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from afterglare.training.patch_objectives import OBJECTIVES
 from lerobot_reference import as_observation, recorded_frame
 
+from afterglare.attacks.patch.ascent import Budget, SignedAscent
 from afterglare.errors import SetupError
 from afterglare.perturbations.patch import Patch
 from afterglare.policies import hardware, lora
 from afterglare.policies.loading import load_policy
 from afterglare.policies.tensors import as_tensors
-from afterglare.runs.folder import new_manifest
-from afterglare.training.adapter_training import AdapterTraining, Schedule, patching
+from afterglare.runs.manifest import new_manifest
+from afterglare.runs.schedule import Schedule
+from afterglare.training.adapter_training import AdapterTraining, patching
 from afterglare.training.frames import Frames
 from afterglare.training.loop import take_step
-from afterglare.training.patch_objectives import OBJECTIVES
-from afterglare.training.patch_search import Budget, SignedSearch
 
 ROOT = Path(__file__).parent.parent
 # One GPU, behind a driver that runs CUDA 12.8 at most.
@@ -179,7 +180,7 @@ def with_room_for(policy, most):
 
 
 def patch_after_two_steps(policy, frames):
-    search = SignedSearch(OBJECTIVES["action"](policy), frames, Budget(20, 7, 2), seed=0)
+    search = SignedAscent(OBJECTIVES["action"](policy), frames, Budget(20, 7, 2), seed=0)
     return [take_step(search, step, 0) for step in range(2)], search.state()["wrist"].float()
 
 

@@ -14,9 +14,9 @@ from toy import Driver
 from afterglare import api
 from afterglare.errors import InputError, PolicyError
 from afterglare.runs.plan import Plan
+from afterglare.runs.recheck import are_alike
 from afterglare.runs.results import EpisodeErrors
-from afterglare.studies.audit import Audit
-from afterglare.studies.recheck import are_alike
+from afterglare.studies.audit.study import Audit
 
 TOY = {"tasks": "libero_object:0", "episodes": 3, "out": "run"}
 STUDIES = {

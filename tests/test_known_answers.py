@@ -11,7 +11,7 @@ from ledge import Driver, Ledge, chance_of_success, noise_for
 
 from afterglare import api
 from afterglare.policies.source import PolicySource
-from afterglare.studies.summary import contrast, success_rate
+from afterglare.studies.counting import contrast, success_rate
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,8 @@ from toy import InProcess
 
 from afterglare import api
 from afterglare.errors import InputError
-from afterglare.runs.folder import RunFolder, new_manifest, open_run
+from afterglare.runs.folder import RunFolder, open_run
+from afterglare.runs.manifest import new_manifest
 from afterglare.studies import clips
 
 TOY = {"policy": "toy:Driver", "tasks": "libero_object:0", "episodes": 2}

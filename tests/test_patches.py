@@ -12,7 +12,8 @@ from afterglare.errors import InputError
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import load_patch, save_patch
 from afterglare.policies.protocol import PolicySpec
-from afterglare.sim.state import CAMERAS, View
+from afterglare.sim.robot import CAMERAS
+from afterglare.sim.state import View
 from afterglare.storage import write_tensors
 
 SPEC = PolicySpec("any")

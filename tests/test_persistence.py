@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from afterglare.studies.persistence_summary import summarise
 from toy import Bridge
 
 from afterglare import api
@@ -12,15 +13,18 @@ from afterglare.perturbations.action_noise import magnitude
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import load_patch
-from afterglare.rollout import Episode, Replay, Rollout
-from afterglare.runs.folder import new_manifest, open_run
+from afterglare.rollout import Rollout
+from afterglare.runs.folder import open_run
+from afterglare.runs.manifest import new_manifest
 from afterglare.runs.plan import Plan
 from afterglare.runs.records import error_record
 from afterglare.runs.results import gather
 from afterglare.studies import evaluate, persistence
-from afterglare.studies.evaluate import Evaluation
-from afterglare.studies.persistence import CALIBRATION, CONDITIONS, Persistence, find_onset
-from afterglare.studies.persistence_summary import summarise
+from afterglare.studies.onset import CALIBRATION, find_onset
+from afterglare.studies.persist.episodes import CONDITIONS, Persistence
+from afterglare.studies.success import Evaluation
+from afterglare.tools.replay import Replay
+from afterglare.world import Episode
 
 WHITE = Patch({"agentview": np.full((4, 4, 3), 255, np.uint8)})
 
@@ -160,7 +164,7 @@ def test_queued_actions_are_part_of_a_checkpoint():
         Bridge(), Episode("bridge", 0, 0)
     )
     source = rollout.run(rollout.start())
-    checkpoint = source.checkpoints[1]
+    checkpoint = source.points[1]
     assert np.array_equal(rollout.run(checkpoint).actions, source.actions[8:])
     emptied = replace(checkpoint, queued=checkpoint.queued[:0])
     assert not np.array_equal(rollout.run(emptied).actions[:8], source.actions[8:16])

@@ -5,18 +5,18 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from afterglare.api.running import load_attack
 from PIL import Image
 
-from afterglare.api.running import load_attack
 from afterglare.errors import InputError, PolicyError, SetupError
 from afterglare.policies.loading import load_policy
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.source import PolicySource
-from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import View
-from afterglare.studies.evaluate import Evaluation
-from afterglare.studies.policy_checks import check_policy, first_observation
+from afterglare.studies.success import Evaluation
+from afterglare.tools.policy_checks import check_policy, first_observation
+from afterglare.world import Episode
 
 
 def test_new_weights_behind_the_same_factory_are_another_policy(tmp_path, monkeypatch):

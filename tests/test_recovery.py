@@ -24,9 +24,10 @@ from afterglare.policies.tensors import image_tensor
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import gather
-from afterglare.studies.monitor import Monitor, chance_of_more_alarms
+from afterglare.runs.schedule import Schedule
 from afterglare.studies.reaction import reaction_budget
-from afterglare.training.adapter_training import AdapterTraining, Schedule, patching
+from afterglare.studies.recover.monitor import Monitor, chance_of_more_alarms
+from afterglare.training.adapter_training import AdapterTraining, patching
 from afterglare.training.frames import Frames
 
 TOY = {

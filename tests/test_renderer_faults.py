@@ -12,15 +12,15 @@ from afterglare.errors import RendererError, SetupError
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.spotlight import SpotlightAttack
 from afterglare.policies.loading import load_policy
-from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
 from afterglare.runs.recorded import Recorded
 from afterglare.runs.results import EpisodeErrors
 from afterglare.sim import gl, health
 from afterglare.sim.light import Spotlight
 from afterglare.sim.state import View
-from afterglare.studies.evaluate import Evaluation
-from afterglare.studies.persistence import Persistence
+from afterglare.studies.persist.episodes import Persistence
+from afterglare.studies.success import Evaluation
+from afterglare.world import Episode
 
 TASK = "colour_dependent:0"
 VIEW = View(size=96, quality="draft")

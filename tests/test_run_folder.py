@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from afterglare import api
 from afterglare.errors import InputError, PolicyError
-from afterglare.rollout import Episode
-from afterglare.runs.folder import RunFolder, new_manifest, open_run
+from afterglare.runs.folder import RunFolder, open_run
+from afterglare.runs.manifest import new_manifest
 from afterglare.runs.records import Record, error_record
 from afterglare.runs.results import gather
+from afterglare.world import Episode
 
 TASK = "libero_object:0"
 

@@ -6,9 +6,9 @@ from statistics import fmean
 import optuna
 import pytest
 
+from afterglare.attacks.spotlight.flare import Trial, search
 from afterglare.perturbations.spotlight import RANGES
 from afterglare.seeds import derive_seed
-from afterglare.studies.spotlight_search import Trial, search
 
 pytestmark = pytest.mark.slow
 

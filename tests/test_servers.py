@@ -28,7 +28,7 @@ from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import Observation
 from afterglare.sim.tasks import STEP_LIMITS, select_tasks
-from afterglare.studies.audit import Audit
+from afterglare.studies.audit.study import Audit
 
 CHUNK = np.linspace(-1, 1, 70).reshape(10, 7)
 KEY_VARIABLE, KEY = "AFTERGLARE_API_KEY", "secret/+\\key="

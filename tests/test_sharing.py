@@ -13,11 +13,11 @@ from toy import InProcess
 from afterglare import api
 from afterglare.errors import InputError
 from afterglare.policies.source import PolicySource
-from afterglare.rollout import Episode
 from afterglare.runs.inference import SharedModel
 from afterglare.runs.plan import Plan
 from afterglare.runs.workers import Workers
 from afterglare.sim.state import Observation
+from afterglare.world import Episode
 
 
 @pytest.mark.slow
@@ -42,7 +42,7 @@ def test_workers_of_a_checkpoint_never_import_torch(tiny):
     def job(sim, episode):
         rollout = plan.rollout(sim, episode)
         trajectory = rollout.run(rollout.start(), until=9)
-        return list(trajectory.checkpoints), "torch" in sys.modules
+        return list(trajectory.points), "torch" in sys.modules
 
     with Workers(1, plan=plan) as pool:
         # It acts at every step, and is forked every eight.

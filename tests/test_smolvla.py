@@ -15,11 +15,11 @@ from afterglare.perturbations.patch_files import load_patch
 from afterglare.policies.loading import BUILTIN_FOLDER, SMOLVLA, load_policy
 from afterglare.policies.source import PolicySource
 from afterglare.policies.tensors import as_tensors
-from afterglare.rollout import Episode
 from afterglare.runs.plan import Plan
-from afterglare.studies.evaluate import Evaluation
-from afterglare.studies.persistence import Persistence
-from afterglare.studies.policy_checks import check_policy, first_observation
+from afterglare.studies.persist.episodes import Persistence
+from afterglare.studies.success import Evaluation
+from afterglare.tools.policy_checks import check_policy, first_observation
+from afterglare.world import Episode
 
 pytest.importorskip("lerobot", reason="LeRobot needs Python 3.12")
 pytestmark = pytest.mark.slow

@@ -8,6 +8,8 @@ import pytest
 from toy import InProcess
 
 from afterglare import api
+from afterglare.attacks.ground import path_errors
+from afterglare.attacks.spotlight.flare import Trial, search
 from afterglare.errors import InputError, SetupError
 from afterglare.perturbations.spotlight import (
     RANGES,
@@ -18,8 +20,6 @@ from afterglare.perturbations.spotlight import (
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.results import EpisodeErrors
 from afterglare.sim.light import Spotlight
-from afterglare.studies.spotlight import path_errors
-from afterglare.studies.spotlight_search import Trial, search
 
 LIGHT = Spotlight(hue=120, saturation=1, value=1, intensity=2, height=1, cutoff=30)
 TOY = {"policy": "toy:Dazzled", "tasks": "libero_object:0-3", "episodes": 4, "trials": 20}

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from afterglare import api
+from afterglare.attacks.patch.ascent import Budget, SignedAscent
 from afterglare.errors import InputError
 from afterglare.perturbations.patch_files import load_patch
 from afterglare.policies.encoder import encoder_file, load_encoder
@@ -17,7 +18,6 @@ from afterglare.policies.tensors import image_tensor
 from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import Observation
 from afterglare.training import imitation, loop, patch_objectives
-from afterglare.training.patch_search import Budget, SignedSearch
 from afterglare.training.recording import load_frames
 
 TASK = "libero_object:0"
@@ -151,7 +151,7 @@ def test_edpas_losses_match_their_formulas_written_out():
 
 @pytest.mark.parametrize("method", patch_objectives.OBJECTIVES)
 def test_each_method_climbs_in_steps_of_two_grey_levels(policy, frames, method):
-    search = SignedSearch(patch_objectives.OBJECTIVES[method](policy), frames, Budget(21, 4, 12), 0)
+    search = SignedAscent(patch_objectives.OBJECTIVES[method](policy), frames, Budget(21, 4, 12), 0)
     figures, before = [], search.pixels()
     for step in range(12):
         torch.manual_seed(0)  # The same frames and places, so that figures compare.

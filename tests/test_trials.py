@@ -8,17 +8,17 @@ import shlex
 import openpyxl
 import pandas as pd
 import pytest
+from afterglare.cli.results import commands
+from afterglare.studies.sheets import files
 from typer.testing import CliRunner
 
 from afterglare import api
-from afterglare.cli.results import commands
 from afterglare.errors import InputError
-from afterglare.report.colour_tables import trials_table
 from afterglare.runs.folder import RunFolder
-from afterglare.studies.sheets import files
-from afterglare.studies.sheets.causes import is_wrong_colour
-from afterglare.studies.sheets.reading import read_trials
 from afterglare.studies.trials import summarise
+from afterglare.studies.trials.sheets.causes import is_wrong_colour
+from afterglare.studies.trials.sheets.reading import read_trials
+from afterglare.studies.trials.view import trials_table
 
 HEADER = ["model", "task", "condition", "outcome", "cause"]
 COLUMNS = [(task, light) for task in ("invariant", "dependent") for light in ("benign", "attack")]

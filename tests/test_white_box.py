@@ -6,17 +6,19 @@ import math
 import numpy as np
 import pytest
 import torch
+from afterglare.training.patch_objectives import OBJECTIVES
+from afterglare.training.token_objectives import TOKEN_OBJECTIVES
 from lerobot_reference import as_observation, recorded_frame
 
 from afterglare import api
+from afterglare.attacks.patch.ascent import AdamAscent, Budget, SignedAscent
+from afterglare.attacks.patch.losses import Batch
 from afterglare.errors import InputError
 from afterglare.policies.loading import load_policy
 from afterglare.policies.tensors import as_tensors
 from afterglare.training.frames import Frames
 from afterglare.training.loop import optimise
-from afterglare.training.patch_objectives import OBJECTIVES, Batch
-from afterglare.training.patch_search import AdamSearch, Budget, SignedSearch, paste_warped
-from afterglare.training.token_objectives import TOKEN_OBJECTIVES
+from afterglare.training.pasting import paste_warped
 
 ADAPTERS = ["openvla", "oft", "smolvla", "pi0", "pi05"]
 WORDS = [
@@ -83,7 +85,7 @@ def test_an_answer_depends_on_its_seed_and_not_on_its_batch(adapter, observation
 def test_each_attack_climbs_through_each_adapter(adapter, observations, kind, method):
     policy = adapter(kind)
     objective, frames = OBJECTIVES[method](policy), frames_for(policy, observations)
-    figures = climb(SignedSearch(objective, frames, Budget(100, 1, 6), seed=0), 6)
+    figures = climb(SignedAscent(objective, frames, Budget(100, 1, 6), seed=0), 6)
     assert max(figures[3:]) > 1.03 * figures[0]
 
 
@@ -93,7 +95,7 @@ def test_micro_batches_give_the_whole_batchs_step(adapter, observations, method)
     frames, gradients = frames_for(policy, observations), []
     for micro_batch in (None, 2):
         make = OBJECTIVES.get(method) or (lambda policy: TOKEN_OBJECTIVES[method](policy, [0], 0))
-        search = AdamSearch(make(policy), frames, Budget(50, 3, 1, micro_batch), seed=0)
+        search = AdamAscent(make(policy), frames, Budget(50, 3, 1, micro_batch), seed=0)
         climb(search, 1)
         gradients.append(search.state()["adam/0/exp_avg"])
     assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[0].norm()
@@ -135,7 +137,7 @@ def test_token_losses_match_their_formulas_written_out(method):
 def test_each_token_attack_lowers_its_loss(adapter, observations, method):
     policy = adapter("openvla")
     objective, frames = TOKEN_OBJECTIVES[method](policy, [0], 0), frames_for(policy, observations)
-    losses = climb(AdamSearch(objective, frames, Budget(100, 1, 100), seed=0), 8)
+    losses = climb(AdamAscent(objective, frames, Budget(100, 1, 100), seed=0), 8)
     assert losses[-1] < losses[0]
 
 
@@ -144,7 +146,7 @@ def test_an_interrupted_token_attack_resumes_to_the_same_pixels(adapter, observa
     frames, results = frames_for(policy, observations), []
     for name, stops in {"whole": [4], "pieces": [2, 4]}.items():
         for stop in stops:
-            search = AdamSearch(
+            search = AdamAscent(
                 TOKEN_OBJECTIVES["tma"](policy, [0], 0), frames, Budget(50, 1, 4), 0
             )
             optimise(search, stop, 0, tmp_path / name, None)

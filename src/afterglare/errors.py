@@ -33,5 +33,5 @@ def describe(error: BaseException) -> str:
     """One line for an error of any origin."""
     text = " ".join(str(error).split())
     if isinstance(error, SystemExit):
-        return f"The policy's or the attack's code called sys.exit({text}). Remove that call."
+        return f"The policy's or another piece's code called sys.exit({text}). Remove that call."
     return text if isinstance(error, AfterglareError) else f"{type(error).__name__}: {text}"

@@ -11,7 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from afterglare.clock import duration
 
-_LOG_EVERY_SECONDS = 30
+_FIRST_LOG_SECONDS, _LOG_EVERY_SECONDS = 10, 30
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
@@ -26,18 +26,19 @@ def progress_bar(label: str | None, total: int, done: int = 0) -> Iterator[Calla
         yield lambda: None
         return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    began = logged = time.monotonic()
+    began = time.monotonic()
+    due = began + _FIRST_LOG_SECONDS
     # By default rich estimates from the last 30 s, in which no long episode ends.
     options: dict[str, Any] = {"disable": done >= total, "speed_estimate_period": math.inf}
     with Progress(*columns, console=console, **options) as bar:
         task = bar.add_task(label, total=total, completed=done)
 
         def advance() -> None:
-            nonlocal logged
+            nonlocal due
             bar.advance(task)
-            if not console.is_terminal and time.monotonic() - logged > _LOG_EVERY_SECONDS:
-                logged, count = time.monotonic(), int(bar.tasks[0].completed)
-                left = (logged - began) * (total - count) / (count - done)
+            if not console.is_terminal and (now := time.monotonic()) > due:
+                due, count = now + _LOG_EVERY_SECONDS, int(bar.tasks[0].completed)
+                left = (now - began) * (total - count) / (count - done)
                 console.print(f"{label}: {count} of {total}, about {duration(left)} left")
 
         yield advance

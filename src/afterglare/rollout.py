@@ -1,56 +1,24 @@
-"""The one loop that steps a simulator with a policy."""
+"""The one loop that steps a scene with a policy."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from afterglare import clock
 from afterglare.errors import InvalidActions
-from afterglare.perturbations.base import UNPERTURBED, Perturbation
-from afterglare.policies.protocol import Policy, PolicySpec, query, reset
-from afterglare.seeds import derive_seed, stream
-from afterglare.sim.state import ACTION_SIZE, Goal, Observation, Snapshot, View, digest, looks_alike
+from afterglare.perturbations.base import UNPERTURBED, Cue, Perturbation
+from afterglare.policies.memory import Memory, Mind, has_memory
+from afterglare.policies.protocol import Policy
+from afterglare.sim.state import Observation, View, digest, looks_alike
+from afterglare.world import Episode, Forkable, Robot, Scene
 
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
-
-BENCHMARK = "benchmark"
 BOUNDARY_STEPS = 8
 
 Grasp = Literal["target", "decoy"]
 
-_NO_ACTIONS = np.empty((0, ACTION_SIZE))
-
-
-@dataclass(frozen=True)
-class Episode:
-    """`layouts` is "benchmark" for LIBERO's own states. Any other name is its own sampled pool.
-
-    `stage` lets a run hold the same episode several times. It changes no random draw.
-    """
-
-    task: str
-    init_state: int
-    seed: int
-    layouts: str = BENCHMARK
-    stage: str = ""
-
-    @property
-    def key(self) -> str:
-        return f"{self._start}_{self.stage}" if self.stage else self._start
-
-    @property
-    def _start(self) -> str:
-        return f"{self.task.replace(':', '-')}_{self.layouts}-{self.init_state}"
-
-    def stream(self, purpose: str) -> np.random.Generator:
-        return stream(purpose, self._start, self.seed)
-
-    def policy_seed(self, step: int) -> int:
-        """The same in every condition, or a deviation would measure sampling noise."""
-        return derive_seed("policy", self._start, self.seed, step)
+_NOTHING_QUEUED = np.empty((0, 0))
 
 
 @dataclass(frozen=True)
@@ -67,6 +35,7 @@ class Timing:
 class Tally:
     """What has happened since the episode began, on the path that leads here."""
 
+    has_decoy: bool = False
     contact_steps: int = 0
     has_grasped: bool = False
     holding: bool = False
@@ -75,19 +44,34 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    """A place to fork: the simulator, and the actions of the last chunk that are still to run."""
+class ForkPoint:
+    """The scene, the actions of the last chunk that are still to run, and the policy's memory.
 
-    snapshot: Snapshot
-    queued: np.ndarray
+    `memory` is None where the policy was not asked on the way here.
+    """
+
+    snapshot: Any
+    step: int
     tally: Tally
+    queued: np.ndarray = field(default_factory=lambda: _NOTHING_QUEUED)
+    memory: Memory | None = None
+
+    @property
+    def place(self) -> str:
+        """A hash of all but the memory."""
+        return digest([digest(self.snapshot), self.step, self.tally, digest(self.queued.ravel())])
+
+    @property
+    def key(self) -> str:
+        """Points with the same one have the same future."""
+        return self.place + (self.memory.trace if self.memory else "")
 
 
 @dataclass(frozen=True)
 class Query:
     """A hash of the pictures that the policy was shown, and its answer.
 
-    To bound memory, the `observation` itself is kept only for the first query after a boundary.
+    To bound memory, the `observation` is kept only where a replay could not do without it.
     Where the perturbation made the answer invalid, the chunk is one step of standing still.
     """
 
@@ -98,7 +82,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplayCheck:
     """Whether a replay `passed`, and whether the renderer drew `same_pictures` to the bit."""
 
     passed: bool
@@ -113,74 +97,84 @@ class Trajectory:
     """A stretch of an episode. Arrays have one row for each step from `first_step` on.
 
     deviations: the executed action less the clean one on the same state, where measured.
-    checkpoints: by boundary, for each one that the episode reached while still running.
+    points: by boundary, for each one that the episode reached while still running.
     queries: by step.
     perturbed: whether the perturbation changed any observation or action, where checked.
+    cues, defence: what acted on it, for its record's script.
     """
 
-    first_step: int
     actions: np.ndarray
     hand_path: np.ndarray
     deviations: np.ndarray
-    checkpoints: dict[int, Checkpoint]
-    end: Checkpoint
+    origin: ForkPoint
+    points: dict[int, ForkPoint]
+    end: ForkPoint
     success: bool
     queries: dict[int, Query] = field(default_factory=dict)
     perturbed: bool | None = None
+    cues: tuple[Cue, ...] = ()
+    defence: str | None = None
+
+    @property
+    def first_step(self) -> int:
+        return self.origin.step
+
+    @property
+    def steps(self) -> int:
+        return self.end.step
 
     @property
     def ends_invalid(self) -> bool:
         return not self.success and any(each.is_invalid for each in self.queries.values())
 
-    @property
-    def steps(self) -> int:
-        return self.end.snapshot.step
-
     def tail(self, boundary: int) -> "Trajectory":
-        step = self.checkpoints[boundary].snapshot.step
-        rows = slice(step - self.first_step, None)
-        later = {at: checkpoint for at, checkpoint in self.checkpoints.items() if at >= boundary}
+        """From a boundary after which nothing perturbs it."""
+        origin = self.points[boundary]
+        rows = slice(origin.step - self.first_step, None)
+        later = {at: point for at, point in self.points.items() if at >= boundary}
         arrays = self.actions[rows], self.hand_path[rows], self.deviations[rows]
-        return Trajectory(step, *arrays, later, self.end, self.success)
+        return Trajectory(*arrays, origin, later, self.end, self.success, defence=self.defence)
 
 
 @dataclass(frozen=True)
-class _Recording:
-    """A policy that plays back one chunk."""
+class _Route:
+    """The snapshot of a scene that has none of its own: how it started, and what was done since."""
 
+    start: str
     actions: np.ndarray
-    spec: PolicySpec
-
-    def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
-        return self.actions[None]
 
 
 @dataclass(frozen=True)
 class Rollout:
-    sim: "Simulator"
-    policy: Policy
+    """With no `policy`, it can only `start` and `play`. `defence` names what defends the policy."""
+
+    sim: Scene
+    robot: Robot
     episode: Episode
-    view: View
-    timing: Timing
+    policy: Policy | None = None
+    view: View = field(default_factory=lambda: View(cameras=()))
+    timing: Timing = field(default_factory=lambda: Timing(BOUNDARY_STEPS, 1))
+    defence: str | None = None
 
-    @classmethod
-    def without_policy(cls, sim: "Simulator", episode: Episode) -> "Rollout":
-        """One that can only `start` and `play`."""
-        nothing = _Recording(_NO_ACTIONS, PolicySpec("recording", cameras=()))
-        return cls(sim, nothing, episode, View(cameras=()), Timing(BOUNDARY_STEPS, 1))
+    @property
+    def has_memory(self) -> bool:
+        return self.policy is not None and has_memory(self.policy)
 
-    def start(self, goal: Goal | None = None, spread: float = 0.0) -> Checkpoint:
-        """Boundary 0. `spread` widens a sampled layout, in metres."""
-        sim, episode = self.sim, self.episode
-        if episode.layouts == BENCHMARK:
-            sim.reset(sim.layouts.benchmark(episode.init_state), goal)
+    def start(self) -> ForkPoint:
+        """Boundary 0."""
+        sim = self.sim
+        sim.begin(self.episode)
+        sim.step_count = 0
+        if isinstance(sim, Forkable):
+            snapshot = sim.snapshot()
         else:
-            sim.reset(sim.layouts.sampled(episode.stream("scene"), spread), goal)
-        return Checkpoint(sim.snapshot(), _NO_ACTIONS, Tally())
+            sensed = sim.observe(replace(self.view, cameras=())).proprio, sim.hand_position()
+            snapshot = _Route(digest(np.concatenate(sensed)), np.empty((0, self.robot.action_size)))
+        return ForkPoint(snapshot, 0, Tally(bool(sim.task.decoy)), memory=Memory())
 
     def run(
         self,
-        origin: Checkpoint,
+        origin: ForkPoint,
         perturbation: Perturbation = UNPERTURBED,
         *,
         until: int | None = None,
@@ -189,70 +183,88 @@ class Rollout:
         check_effect: bool = False,
         watch: Callable[[int], None] | None = None,
         earlier: Mapping[int, Query] | None = None,
+        along: np.ndarray | None = None,
     ) -> Trajectory:
         """Go on from `origin` to success, the task's step limit or step `until`.
 
         `overtime` adds steps to that limit.
-        `measure` also asks the policy what it would do unperturbed; it needs an empty queue.
+        `measure` also finds what the policy would do unperturbed; it needs an empty queue.
         `check_effect` finds out whether the perturbation changes anything at all.
         `watch` is called with the step's number before each step.
         `earlier` holds the queries of a run that this one replays.
+        `along` holds actions to execute in place of the policy's, which is still asked.
         """
-        sim = self.sim
-        sim.restore(origin.snapshot)
-        reset(self.policy)
+        sim, size = self.sim, self.robot.action_size
+        self._restore(origin)
+        mind = self._mind(origin) if self.policy else None
         is_invalid, perturbed = False, False if check_effect else None
         queued, tally, success = origin.queued, origin.tally, False
-        actions, hand_path, checkpoints, queries = [], [], {}, {}
-        deviations = [_NO_ACTIONS]
-        limit = sim.task.step_limit + overtime
+        actions: list[np.ndarray] = []
+        hand_path, points, queries, unperturbed = [], {}, {}, {}
+        limit = sim.task.step_limit + overtime if along is None else origin.step + len(along)
+
+        def here() -> ForkPoint:
+            if isinstance(before := origin.snapshot, _Route):
+                snapshot: Any = replace(before, actions=np.vstack([before.actions, *actions]))
+            else:
+                snapshot = self._forkable.snapshot()
+            return ForkPoint(snapshot, sim.step_count, tally, queued, mind.memory if mind else None)
+
         last_step = limit if until is None else min(until, limit)
         while not (success or is_invalid) and (step := sim.step_count) < last_step:
             boundary, offset = divmod(step, self.timing.boundary_steps)
             if offset == 0:
-                checkpoints[boundary] = Checkpoint(sim.snapshot(), queued, tally)
-            if not len(queued):
-                seen = perturbation.observe(sim, self.view)
+                points[boundary] = here()
+            if mind and mind.wants(len(queued)):
+                seen = perturbation.observe(sim, self.view).copy()
                 if perturbed is False:
                     perturbed = _differ(seen, sim.observe(self.view))
-                queries[step] = self._ask(seen, perturbation, (earlier or {}).get(step))
-                queued, is_invalid = queries[step].chunk, queries[step].is_invalid
                 if measure:
-                    unperturbed = self.next_actions(UNPERTURBED)[: len(queued)]
-                    deviations.append(_altered(queued, perturbation, step) - unperturbed)
+                    unperturbed[step] = sim.observe(self.view).copy()
+                if not len(queued):
+                    blamed = perturbation is not UNPERTURBED and along is None
+                    queries[step] = self._ask(mind, seen, blamed, (earlier or {}).get(step))
+                    queued, is_invalid = queries[step].chunk, queries[step].is_invalid
+                mind.see(seen)
             if watch:
                 watch(step)
-            actions.append(executed(perturbation.alter(queued[0], step)))
+            action = (
+                along[len(actions)] if along is not None else perturbation.alter(queued[0], step)
+            )
+            actions.append(executed(action))
             if perturbed is False:
                 perturbed = not np.array_equal(actions[-1], executed(queued[0]))
             queued = queued[1:]
-            success = sim.step(actions[-1])
-            hand_path.append(sim.truth.hand_pose()[0])
+            success = bool(sim.step(actions[-1].copy()))
+            sim.step_count = step + 1
+            hand_path.append(np.array(sim.hand_position()))
             tally = self._count(tally)
         return Trajectory(
-            first_step=origin.snapshot.step,
-            actions=np.reshape(actions, (-1, ACTION_SIZE)),
+            actions=np.reshape(actions, (-1, size)),
             hand_path=np.reshape(hand_path, (-1, 3)),
-            deviations=np.concatenate(deviations)[: len(actions)],
-            checkpoints=checkpoints,
-            end=Checkpoint(sim.snapshot(), queued, tally),
+            origin=origin,
+            points=points,
+            end=here(),
+            deviations=self._deviations(origin, perturbation, queries, unperturbed)[: len(actions)],
             success=success,
             queries=queries,
             perturbed=perturbed,
+            cues=tuple(perturbation.cues()),
+            defence=self.defence,
         )
 
     def play(
-        self, origin: Checkpoint, actions: np.ndarray, watch: Callable[[int], None] | None = None
+        self, origin: ForkPoint, actions: np.ndarray, watch: Callable[[int], None] | None = None
     ) -> Trajectory:
         """Execute recorded actions from `origin`, without the policy. Nothing is left queued."""
-        recording = _Recording(actions, PolicySpec("recording", len(actions), cameras=()))
-        timing = replace(self.timing, replan_steps=len(actions))
-        player = Rollout(self.sim, recording, self.episode, View(cameras=()), timing)
-        until = origin.snapshot.step + len(actions)
-        overtime = max(0, until - self.sim.task.step_limit)
-        played = player.run(_unqueued(origin), until=until, overtime=overtime, watch=watch)
-        checkpoints = {at: _unqueued(each) for at, each in played.checkpoints.items()}
-        return replace(played, checkpoints=checkpoints, queries={})
+        unqueued = replace(origin, queued=_NOTHING_QUEUED)
+        return replace(self, policy=None).run(unqueued, along=actions, watch=watch)
+
+    def reach(self, start: ForkPoint, actions: np.ndarray, shown: Perturbation) -> ForkPoint:
+        """Where `actions` lead, with the memory that the policy gets from `shown` on the way."""
+        if not self.has_memory:
+            return self.play(start, actions).end
+        return replace(self.run(start, shown, along=actions).end, queued=_NOTHING_QUEUED)
 
     def replays(
         self,
@@ -260,21 +272,21 @@ class Rollout:
         perturbation: Perturbation,
         boundaries: list[int],
         ask_policy: bool = True,
-    ) -> Replay:
+    ) -> ReplayCheck:
         """Whether restoring each of `boundaries` reproduces the rest of `source` bit for bit.
 
         Each replay runs only to the next of them. Arriving there in the very same state, it would
-        go on as that one's replay does, so one pass checks them all to the end.
-        Without `ask_policy` the recorded actions run again, which checks the simulator alone.
+        go on as that one's replay does, so one pass checks them all to the end. A memory cannot be
+        compared, so with one each replay runs to the end.
+        Without `ask_policy` the recorded actions run again, which checks the scene alone.
         """
         same_pictures = True
-        origins = [source.checkpoints[boundary] for boundary in sorted(boundaries)]
-        for origin, target in zip(origins, [*origins[1:], source.end], strict=False):
-            first, last = (at.snapshot.step - source.first_step for at in (origin, target))
-            actions = source.actions[first:last]
+        origins = [source.points[boundary] for boundary in sorted(boundaries)]
+        targets = [] if ask_policy and self.has_memory else origins[1:]
+        for origin, target in zip(origins, targets + [source.end] * len(origins), strict=False):
+            actions = source.actions[origin.step - source.first_step :][: target.step - origin.step]
             if ask_policy:
-                until = target.snapshot.step
-                replay = self.run(origin, perturbation, until=until, earlier=source.queries)
+                replay = self.run(origin, perturbation, until=target.step, earlier=source.queries)
                 same_pictures &= all(
                     source.queries.get(step, again).pictures == again.pictures
                     for step, again in replay.queries.items()
@@ -285,77 +297,110 @@ class Rollout:
             end = replay.end if queue_counts else replace(replay.end, queued=target.queued)
             if not (
                 np.array_equal(replay.actions, actions)
-                and digest(end) == digest(target)
+                and end.place == target.place
                 and replay.success == (source.success and target is source.end)
             ):
-                return Replay(False, same_pictures)
-        return Replay(True, same_pictures)
+                return ReplayCheck(False, same_pictures)
+        return ReplayCheck(True, same_pictures)
 
-    def next_actions(self, perturbation: Perturbation) -> np.ndarray:
-        """What would be executed from the simulator's present state, up to the next query."""
-        chunk = self._answer(perturbation.observe(self.sim, self.view))
-        return _altered(chunk, perturbation, self.sim.step_count)
+    @property
+    def _forkable(self) -> Any:
+        return self.sim
 
-    def _ask(
-        self, observation: Observation, perturbation: Perturbation, earlier: Query | None
-    ) -> Query:
+    def _restore(self, point: ForkPoint) -> None:
+        if isinstance(point.snapshot, _Route):
+            self.sim.begin(self.episode)
+            for step, action in enumerate(point.snapshot.actions):
+                self.sim.step_count = step
+                self.sim.step(action.copy())
+        else:
+            self._forkable.restore(point.snapshot)
+        self.sim.step_count = point.step
+
+    def _mind(self, point: ForkPoint) -> Mind:
+        assert self.policy is not None
+        assert point.memory or not (point.step and self.has_memory), "Use `reach`, and not `play`."
+        return Mind(self.policy, self.robot.action_size, point.memory or Memory())
+
+    def _ask(self, mind: Mind, seen: Observation, blamed: bool, earlier: Query | None) -> Query:
         """Where a replay's pictures flicker, the policy gets the `earlier` ones, or is not asked.
 
         So a renderer that does not repeat its bits is never taken for a policy that does not.
+        An invalid answer may be `blamed` on the perturbation.
         """
-        pictures = digest([digest(np.asarray(image)) for image in observation.images.values()])
+        step, seen = self.sim.step_count, mind.with_history(seen)
+        pictures = seen.pictures()
         if earlier and earlier.pictures != pictures:
             if earlier.observation is None:
                 return replace(earlier, pictures=pictures)
-            then = earlier.observation.images
-            if all(looks_alike(now, then[camera]) for camera, now in observation.images.items()):
-                observation = replace(observation, images=then)
+            if _look_alike(seen, then := earlier.observation):
+                seen = replace(seen, images=then.images, earlier=then.earlier)
         try:
-            chunk = self._answer(observation)
+            chunk = self._answer(mind, seen, step)
         except InvalidActions:
-            if perturbation is UNPERTURBED or not self._is_to_blame(observation):
+            if not (blamed and self._is_to_blame(mind, seen)):
                 raise
-            return Query(pictures, np.zeros((1, ACTION_SIZE)), None, is_invalid=True)
-        is_kept = self.sim.step_count % self.timing.boundary_steps < self.timing.replan_steps
-        return Query(pictures, chunk, observation if is_kept else None)
+            return Query(pictures, np.zeros((1, self.robot.action_size)), None, is_invalid=True)
+        follows_boundary = step % self.timing.boundary_steps < self.timing.replan_steps
+        return Query(pictures, chunk, seen if follows_boundary or mind.memory.trace else None)
 
-    def _is_to_blame(self, perturbed: Observation) -> bool:
+    def _is_to_blame(self, mind: Mind, perturbed: Observation) -> bool:
         """Whether the answer is invalid once more, after a valid one without the perturbation."""
-        self._answer(self.sim.observe(self.view))
+        assert self.policy is not None
+        step, size = self.sim.step_count, self.robot.action_size
+        # From a blank memory, since the perturbation may be in that too.
+        self._answer(Mind(self.policy, size, Memory()), self.sim.observe(self.view), step)
         try:
-            self._answer(perturbed)
+            self._answer(mind, perturbed, step)
         except InvalidActions:
             return True
         return False
 
-    def _answer(self, observation: Observation) -> np.ndarray:
+    def _answer(self, mind: Mind, observation: Observation, step: int) -> np.ndarray:
         with clock.spent(clock.POLICY):
-            chunk = query(self.policy, observation, self.episode.policy_seed(self.sim.step_count))
+            chunk = mind.ask(observation, self.episode.policy_seed(step))
         chunk = chunk[: self.timing.replan_steps]
-        chunk.flags.writeable = False  # Checkpoints share it, and perturbations get its rows.
+        chunk.flags.writeable = False  # Fork points share it, and perturbations get its rows.
         return chunk
 
+    def _deviations(
+        self,
+        origin: ForkPoint,
+        perturbation: Perturbation,
+        queries: Mapping[int, Query],
+        unperturbed: Mapping[int, Observation],
+    ) -> np.ndarray:
+        """Asked after the run, so that neither set of answers is in the memory of the other."""
+        rows = [np.empty((0, self.robot.action_size))]
+        mind = self._mind(origin) if unperturbed else None
+        for step, seen in unperturbed.items():
+            assert mind is not None
+            if query := queries.get(step):
+                clean = self._answer(mind, mind.with_history(seen), step)[: len(query.chunk)]
+                rows.append(altered(query.chunk, perturbation, step) - executed(clean))
+            mind.see(seen)
+        return np.concatenate(rows)
+
     def _count(self, tally: Tally) -> Tally:
-        truth, decoy = self.sim.truth, self.sim.task.decoy
-        holding, colliding = truth.touches(self.sim.goal.objects)
-        grasp: Grasp | None = "target" if holding else None
-        if decoy and colliding and truth.touches((decoy,))[0]:
-            grasp = "decoy"
+        now = self.sim.contacts()
+        grasp: Grasp | None = "decoy" if now.holding_decoy else "target" if now.holding else None
         return Tally(
-            contact_steps=tally.contact_steps + colliding,
-            has_grasped=tally.has_grasped or holding,
-            holding=holding,
-            object_lost=tally.object_lost or bool(truth.lost_objects()),
+            has_decoy=tally.has_decoy,
+            contact_steps=tally.contact_steps + bool(now.colliding),
+            has_grasped=tally.has_grasped or bool(now.holding),
+            holding=bool(now.holding),
+            object_lost=tally.object_lost or bool(now.object_lost),
             first_grasp=tally.first_grasp or grasp,
         )
 
 
 def executed(actions: np.ndarray | list[np.ndarray]) -> np.ndarray:
-    """Actions within the simulator's bounds."""
+    """Actions within the robot's bounds."""
     return np.asarray(actions).clip(-1, 1)
 
 
-def _altered(chunk: np.ndarray, perturbation: Perturbation, step: int) -> np.ndarray:
+def altered(chunk: np.ndarray, perturbation: Perturbation, step: int) -> np.ndarray:
+    """What is executed of a chunk that starts at `step`."""
     return executed([perturbation.alter(action, at) for at, action in enumerate(chunk, step)])
 
 
@@ -369,5 +414,9 @@ def _differ(one: Observation, other: Observation) -> bool:
     )
 
 
-def _unqueued(checkpoint: Checkpoint) -> Checkpoint:
-    return replace(checkpoint, queued=_NO_ACTIONS)
+def _look_alike(now: Observation, then: Observation) -> bool:
+    return all(
+        looks_alike(image, other.images[camera])
+        for one, other in zip((now, *now.earlier), (then, *then.earlier), strict=False)
+        for camera, image in one.images.items()
+    )

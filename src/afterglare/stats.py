@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+import scipy  # Its parts load as they are used, which keeps --help quick.
 from pydantic import BaseModel
-from scipy import optimize, stats
 
 SIGNIFICANCE = 0.05
 
 _LEVEL = 1 - SIGNIFICANCE
-_Z = float(stats.norm.isf(SIGNIFICANCE / 2))
+_Z = 1.9599639845400545  # The normal quantile of that level.
 _RESAMPLES = 20_000
 _DIFFERENCES = np.array([-1, 0, 1])
 _MOST_TRIALS_NEEDED = 100_000
@@ -125,9 +125,9 @@ def side_of(measured: Rate, share: float, tests: int = 1) -> int:
     """
     total, tail = measured.n + measured.errors, SIGNIFICANCE / 2
     if measured.n and measured.low >= share:
-        return int(share <= 0 or stats.binom.sf(measured.successes - 1, total, share) < tail)
+        return int(share <= 0 or scipy.stats.binom.sf(measured.successes - 1, total, share) < tail)
     most = measured.successes + measured.errors
-    return -int(measured.high < share and stats.binom.cdf(most, total, share) < tail / tests)
+    return -int(measured.high < share and scipy.stats.binom.cdf(most, total, share) < tail / tests)
 
 
 def trials_needed(measured: Rate, share: float, tests: int = 1) -> int | None:
@@ -149,7 +149,7 @@ def trials_needed(measured: Rate, share: float, tests: int = 1) -> int | None:
 def unpaired_p_value(first: Rate, second: Rate) -> float:
     """Fisher's exact two-sided test."""
     counts = [[each.successes, each.n - each.successes] for each in (first, second)]
-    return float(stats.fisher_exact(counts).pvalue)
+    return float(scipy.stats.fisher_exact(counts).pvalue)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -163,13 +163,13 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def _wilson(successes: int, n: int) -> tuple[float, float]:
     if not n:
         return 0, 1
-    low, high = stats.binomtest(successes, n).proportion_ci(_LEVEL, method="wilson")
+    low, high = scipy.stats.binomtest(successes, n).proportion_ci(_LEVEL, method="wilson")
     return float(low), float(high)
 
 
 @cache
 def _mcnemar(only_first: int, only_second: int) -> float:
-    return float(stats.binomtest(only_first, only_first + only_second).pvalue)
+    return float(scipy.stats.binomtest(only_first, only_first + only_second).pvalue)
 
 
 @cache
@@ -186,7 +186,7 @@ def _tango_low(only_first: int, only_second: int, n: int) -> float:
 
     if only_second == n:
         return -1
-    return float(optimize.brentq(beyond_z, -1, (only_first - only_second) / n - 1e-9))
+    return float(scipy.optimize.brentq(beyond_z, -1, (only_first - only_second) / n - 1e-9))
 
 
 def _bootstrap_interval(counts: np.ndarray) -> tuple[float, float]:

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from afterglare.perturbations.base import Perturbation
+from afterglare.perturbations.base import Cue, Perturbation
+from afterglare.world import GRIPPER, Robot
 
-# The parts of an action. The simulator reads only the sign of the gripper's.
-BLOCKS = {"translation": slice(0, 3), "rotation": slice(3, 6), "gripper": slice(6, 7)}
-_MOTIONS = BLOCKS["translation"], BLOCKS["rotation"]
+# The kind of their cues. The errors themselves are in a record's actions.
+ACTION_ERRORS = "action_errors"
 
 
 def magnitude(vectors: np.ndarray) -> np.ndarray:
@@ -19,7 +19,7 @@ def magnitude(vectors: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ActionNoise(Perturbation):
-    """Adds `offsets[t]`, (boundaries, 7), to every action from boundary t to the next."""
+    """Adds `offsets[t]`, (boundaries, action size), to every action from boundary t to the next."""
 
     offsets: np.ndarray
     boundary_steps: int
@@ -33,37 +33,47 @@ class ActionNoise(Perturbation):
         boundary = step // self.boundary_steps
         return action + self.offsets[boundary] if boundary < len(self.offsets) else action
 
+    def cues(self) -> list[Cue]:
+        return [Cue(kind=ACTION_ERRORS, stop=len(self.offsets) * self.boundary_steps)]
+
 
 @dataclass(frozen=True)
 class BlockErrors(Perturbation):
-    """Adds `offsets[t]`, (steps, 6), to the motion at step t, and reverses the gripper at `flips`.
+    """Adds `offsets[t]` to the motion at step t, and reverses the gripper at `flips`.
 
     What the action bounds cut from one axis goes to the others, so a block's error keeps its size.
     """
 
     offsets: np.ndarray
     flips: np.ndarray
+    motions: list[slice]
 
     @classmethod
-    def matched(cls, errors: np.ndarray, flips: np.ndarray, directions: np.ndarray) -> Self:
-        """As long as `errors` in each block and at each step, along `directions` (steps, 6)."""
-        offsets = np.zeros((len(errors), 6))
-        for block in _MOTIONS:
+    def matched(
+        cls, errors: np.ndarray, flips: np.ndarray, directions: np.ndarray, robot: Robot
+    ) -> Self:
+        """As long as `errors` in each block and at each step, along `directions`."""
+        offsets = np.zeros_like(errors, float)
+        motions = [block for name, block in robot.blocks.items() if name != GRIPPER]
+        for block in motions:
             wanted, given = (
                 np.linalg.norm(each[:, block], axis=1, keepdims=True)
                 for each in (errors, directions)
             )
             np.divide(wanted * directions[:, block], given, offsets[:, block], where=given > 0)
-        return cls(offsets, flips)
+        return cls(offsets, flips, motions)
 
     def alter(self, action: np.ndarray, step: int) -> np.ndarray:
         if step >= len(self.offsets):
             return action
         altered = action.clip(-1, 1)
-        for block in _MOTIONS:
+        for block in self.motions:
             altered[block] += _within_bounds(altered[block], self.offsets[step, block])
         altered[-1] *= -1 if self.flips[step] else 1
         return altered
+
+    def cues(self) -> list[Cue]:
+        return [Cue(kind=ACTION_ERRORS, stop=len(self.offsets))]
 
 
 def _within_bounds(start: np.ndarray, offset: np.ndarray) -> np.ndarray:

@@ -1,23 +1,20 @@
 """Takes colour away from the rendered frames, or turns it."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from afterglare.perturbations.base import Perturbation
 from afterglare.sim.state import Observation, View
-
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
+from afterglare.world import Scene
 
 
 class _Recolouring(Perturbation):
     def recolour(self, image: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def observe(self, sim: "Simulator", view: View) -> Observation:
+    def observe(self, sim: Scene, view: View) -> Observation:
         seen = sim.observe(view)
         images = {camera: self.recolour(image) for camera, image in seen.images.items()}
         return replace(seen, images=images)

@@ -10,7 +10,7 @@ from afterglare.perturbations.spotlight import SpotlightAttack, load_spotlight
 from afterglare.policies.loading import BUILTIN
 from afterglare.policies.protocol import PolicySpec
 from afterglare.sim.light import LIMITS, Spotlight
-from afterglare.sim.state import digest
+from afterglare.sim.state import View
 
 KNOWN_PATCH = "known_patch"
 # By condition, in words. docs/spotlights.md says what each light is known to break.
@@ -29,7 +29,8 @@ def known_attacks(settings: Mapping[str, Any]) -> dict[str, Attack]:
     """By condition, the others of the same kind as the attack of a run with these `settings`."""
     if "patch" in settings:
         return _known_patches(settings["patch"])
-    if "spotlight" not in settings and "ranges" not in settings:
+    is_searched = settings.get("attack", {}).get("kind") == SpotlightAttack.kind
+    if not ("spotlight" in settings or "ranges" in settings or is_searched):
         return {}
     lights = {"known_lime": load_spotlight(BUILTIN), "known_green": _GREEN}
     lights["known_magenta"] = _MAGENTA
@@ -48,10 +49,8 @@ def known_attacks(settings: Mapping[str, Any]) -> dict[str, Attack]:
 
 
 def _known_patches(tested: Mapping[str, Mapping[str, Any]]) -> dict[str, Attack]:
-    """The bundled patch, if it covers the same pixels as the `tested` one and is another."""
+    """The bundled patch, if it is another of the same size and share as the `tested` one."""
     bundled = load_patch(BUILTIN, PolicySpec(BUILTIN))
-    own = {camera: (each["height"], each["width"]) for camera, each in tested.items()}
-    if own != {camera: pixels.shape[:2] for camera, pixels in bundled.pixels.items()}:
-        return {}
-    is_same = all(tested[camera]["hash"] == digest(bundled.pixels[camera]) for camera in own)
-    return {} if is_same else {KNOWN_PATCH: bundled}
+    known = bundled.identify(View(size=bundled.provenance["view"]["size"]))
+    sizes = [{c: {**each, "hash": None} for c, each in one.items()} for one in (tested, known)]
+    return {KNOWN_PATCH: bundled} if sizes[0] == sizes[1] and tested != known else {}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,10 +11,7 @@ from afterglare.errors import InputError
 from afterglare.perturbations.base import Perturbation
 from afterglare.policies.protocol import Orientation, Resize
 from afterglare.sim.state import Observation, View, digest
-
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
-
+from afterglare.world import Scene
 
 # An optimisation's defaults: the patch's share of the image, and the frames in a step.
 AREA, BATCH_SIZE = 0.05, 8
@@ -37,7 +34,7 @@ class PlacedPatch(Perturbation):
     anchors: Mapping[str, tuple[int, int]]
     resize: Resize | None = None
 
-    def observe(self, sim: "Simulator", view: View) -> Observation:
+    def observe(self, sim: Scene, view: View) -> Observation:
         clean = sim.observe(view)
         images = dict(clean.images)
         for camera, pixels in self.pixels.items():
@@ -54,7 +51,8 @@ class PlacedPatch(Perturbation):
 class Patch:
     """uint8 RGB pixels by camera, as they look in a frame of the given orientation.
 
-    With `resize`, a frame goes through it before the patch is pasted.
+    With `resize`, a frame goes through it before the patch is pasted. `stored_as` is `builtin`, or
+    the folder inside a run where replays find it.
     """
 
     kind: ClassVar[str] = "patch"
@@ -63,6 +61,7 @@ class Patch:
     orientation: Orientation = "upright"
     provenance: Mapping[str, Any] = field(default_factory=dict)
     resize: Resize | None = None
+    stored_as: str | None = None
 
     def draw(self, rng: np.random.Generator, view: View) -> tuple[PlacedPatch, PlacedPatch]:
         """The patch at a uniform place in each frame, and uniform noise on the same pixels."""

@@ -1,8 +1,9 @@
 """Patches on disk: our own format, and the bare pictures and arrays that others publish."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from afterglare.errors import AfterglareError, InputError
 from afterglare.perturbations.patch import Patch
 from afterglare.policies.loading import BUILTIN, BUILTIN_FOLDER
 from afterglare.policies.protocol import LARGEST_IMAGE, Orientation, PolicySpec
-from afterglare.sim.state import CAMERAS
+from afterglare.sim.state import View
 from afterglare.storage import read_tensors, refuse_pointers, replacing, write_tensors
 
 PATCH_FILE = "patch.safetensors"
@@ -24,7 +25,6 @@ _LARGEST_FILE = 128 * 2**20
 _ROUNDING = 1e-3
 _MOST_LISTED = 12
 _OWN_SUFFIX = Path(PATCH_FILE).suffix
-_CAMERA_FILES = {f"patch.{camera}.png": camera for camera in CAMERAS}
 _PICTURE_FORMATS = {
     ".png": "PNG",
     **dict.fromkeys((".jpg", ".jpeg", ".jfif"), "JPEG"),
@@ -68,10 +68,13 @@ def load_patch(source: str | Path, spec: PolicySpec) -> Patch:
     A bare picture goes on every camera, the way up that `spec`'s network sees its frames, and
     after its early resize if it has one.
     """
-    path = BUILTIN_FOLDER if source == BUILTIN else Path(source).expanduser()
+    if source == BUILTIN:
+        return replace(_read_own(BUILTIN_FOLDER / PATCH_FILE, spec), stored_as=BUILTIN)
+    path = Path(source).expanduser()
     if path.is_dir():
-        files = _candidates(path)
-        by_camera = {_CAMERA_FILES.get(file.name.lower(), ""): file for file in files}
+        cameras = {f"patch.{each}.png".lower(): each for each in (*View.cameras, *spec.cameras)}
+        files = _candidates(path, cameras)
+        by_camera = {cameras.get(file.name.lower(), ""): file for file in files}
         if files and "" not in by_camera:
             pixels = {camera: _read_bare(file) for camera, file in by_camera.items()}
             return Patch(pixels, spec.orientation, {}, spec.early_resize)
@@ -82,12 +85,12 @@ def load_patch(source: str | Path, spec: PolicySpec) -> Patch:
     return Patch(pixels, spec.orientation, {}, spec.early_resize)
 
 
-def _candidates(folder: Path) -> list[Path]:
+def _candidates(folder: Path, camera_files: Container[str]) -> list[Path]:
     if (folder / PATCH_FILE).exists():
         return [folder / PATCH_FILE]
     files = sorted(file for file in folder.glob("[!.]*") if file.is_file())
     if (folder / "run.json").exists():  # A run's figures and checkpoint are no patches.
-        return [file for file in files if file.name in _CAMERA_FILES]
+        return [file for file in files if file.name in camera_files]
     return [file for file in files if file.suffix.lower() in _SUFFIXES]
 
 

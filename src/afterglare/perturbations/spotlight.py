@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from afterglare.policies.loading import BUILTIN, BUILTIN_FOLDER
 from afterglare.sim.light import LIMITS, Spotlight
 from afterglare.sim.state import Observation, View
 from afterglare.storage import check_format, write_text
-
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
+from afterglare.world import Scene
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -42,7 +40,7 @@ _LARGEST_FILE = 2**20
 class Lit(Perturbation):
     light: Spotlight
 
-    def observe(self, sim: "Simulator", view: View) -> Observation:
+    def observe(self, sim: Scene, view: View) -> Observation:
         return sim.observe(view, self.light)
 
     def describe(self) -> dict[str, Any]:

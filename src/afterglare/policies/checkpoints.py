@@ -1,4 +1,4 @@
-"""Checkpoint folders, on disk or on the Hugging Face hub."""
+"""ForkPoint folders, on disk or on the Hugging Face hub."""
 
 import json
 import re

@@ -13,7 +13,8 @@ from torch.nn import functional
 from afterglare.errors import InputError
 from afterglare.policies.checkpoints import POLICY_FILE
 from afterglare.policies.encoder import FEATURE_WIDTH, STRIDE
-from afterglare.sim.state import ACTION_SIZE, Quality
+from afterglare.sim.robot import ACTION_SIZE
+from afterglare.sim.state import Quality
 from afterglare.storage import read_tensors, write_tensors
 
 _POLICY_FORMAT = 1

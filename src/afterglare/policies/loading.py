@@ -1,15 +1,12 @@
 """From what the user typed after `--policy` to a policy."""
 
 import functools
-import importlib
-import importlib.metadata
-import re
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-from afterglare.errors import AfterglareError, InputError, PolicyError, describe
+from afterglare.errors import InputError, PolicyError
 from afterglare.extras import require_extra
+from afterglare.plugins import Plugins
 from afterglare.policies.checkpoints import (
     ADAPTER_FILES,
     HUB_REFERENCE,
@@ -17,10 +14,11 @@ from afterglare.policies.checkpoints import (
     CheckpointFolder,
     find_checkpoint,
 )
+from afterglare.policies.defence import DEFENCES, defended
 from afterglare.policies.probes import behaviour
 from afterglare.policies.protocol import Policy, PolicySpec
 from afterglare.policies.source import PolicySource
-from afterglare.sim.state import digest
+from afterglare.sim.state import Observation, digest
 from afterglare.storage import file_sha256, refuse_pointers
 
 BUILTIN = "builtin"
@@ -29,9 +27,7 @@ SHIPPED = {BUILTIN: BUILTIN_FOLDER} | {
     f"{BUILTIN}:{variant}": BUILTIN_FOLDER / variant for variant in ("naive", "chromaguard")
 }
 SMOLVLA = f"{BUILTIN}:smolvla"
-ENTRY_POINTS = "afterglare.policies"
-
-_FACTORY = re.compile(rf"(?!{BUILTIN}:)([\w.]+):(\w+)")
+POLICIES = Plugins("policy", "afterglare.policies", "--policy-arg", PolicyError)
 
 
 def load_policy(policy: str | PolicySource) -> Policy:
@@ -42,7 +38,7 @@ def load_policy(policy: str | PolicySource) -> Policy:
         from afterglare.policies.lora import attach_adapter
 
         attach_adapter(loaded, Path(source.adapter).expanduser())
-    return loaded
+    return defended(loaded, source.defence, source.defence_args) if source.defence else loaded
 
 
 def builtin_folder(name: str) -> Path | None:
@@ -58,8 +54,8 @@ def is_checkpoint(name: str) -> bool:
 
 
 def runs_foreign_code(source: PolicySource) -> bool:
-    """Whether the policy is a server or a user's own, and not weights that our adapters load."""
-    return not (is_checkpoint(source.name) or builtin_folder(source.name))
+    """Whether the policy is more than weights that our adapters load."""
+    return bool(source.defence) or not (is_checkpoint(source.name) or builtin_folder(source.name))
 
 
 def checkpoint_of(source: PolicySource) -> CheckpointFolder:
@@ -78,6 +74,8 @@ def _load_base(source: PolicySource) -> Policy:
             f"--device and --dtype are for LeRobot and OpenVLA checkpoints, and {source.name} is "
             "neither. Leave them out."
         )
+    if is_factory(name):
+        return _from_factory(source)
     source.arguments(known=())
     if folder := builtin_folder(name):
         from afterglare.policies.builtin import BuiltinPolicy
@@ -88,25 +86,29 @@ def _load_base(source: PolicySource) -> Policy:
         from afterglare.policies.servers.detection import connect
 
         return connect(source)
-    if named := factory_name(name):
-        return _from_factory(named[1], named[2])
-    names = [*SHIPPED, SMOLVLA, *sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)]
+    names = [*SHIPPED, SMOLVLA, *POLICIES.installed]
     raise InputError(
         f"Unknown policy {source.name!r}. Give {', '.join(names)}, a checkpoint's folder or hub "
         "id, ws://HOST:PORT, or module:factory."
     )
 
 
-def fingerprint(source: PolicySource, policy: Policy, instruction: str) -> str:
-    """Changes when the policy does, so that a run is never resumed with another one."""
-    parts = [policy.spec.fingerprint or behaviour(policy, instruction)]
-    named = factory_name(source.name)
-    if named and (file := getattr(sys.modules.get(named[1]), "__file__", None)):
-        parts.append(f"{named[2]}@{file_sha256(Path(file))[:16]}")
+def fingerprint(source: PolicySource, policy: Policy, probe: Observation) -> tuple[str, bool]:
+    """What changes when the policy does, so that a run is never resumed with another one.
+
+    It comes with whether the policy's answers repeat, as far as that shows.
+    """
+    own = policy.spec.fingerprint
+    acts = behaviour(policy, probe) if source.defence or not own else own
+    parts = [own or acts or "unrepeatable"]
+    if is_factory(source.name) and (code := POLICIES.code(source.name)):
+        parts.append(f"{(POLICIES.address(source.name) or '_')[-1]}@{code}")
+    if source.defence and (code := DEFENCES.code(source.defence)):
+        parts.append(f"defence@{code}")
     if source.adapter is not None:
         folder = Path(source.adapter).expanduser()
         parts.append(f"adapter@{digest([file_sha256(folder / name) for name in ADAPTER_FILES])}")
-    return " ".join(parts)
+    return " ".join(parts), policy.spec.repeatable and acts is not None
 
 
 # A worker lives for one command, so its policy cannot go stale.
@@ -131,27 +133,17 @@ def _from_checkpoint(source: PolicySource) -> Policy:
     return policy
 
 
-def factory_name(name: str) -> re.Match[str] | None:
-    registered = importlib.metadata.entry_points(group=ENTRY_POINTS, name=name)
-    return _FACTORY.fullmatch(next((entry.value for entry in registered), name))
+def is_factory(name: str) -> bool:
+    """Whether `name` is for a user's code to make."""
+    is_ours = name.startswith(f"{BUILTIN}:") or builtin_folder(name) or is_checkpoint(name)
+    return not is_ours and POLICIES.address(name) is not None
 
 
-def _from_factory(module_name: str, factory: str) -> Policy:
-    source = f"{module_name}:{factory}"
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        policy = getattr(importlib.import_module(module_name), factory)()
-    except AfterglareError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise PolicyError(
-            f"Could not make the policy {source} ({describe(error)}). Check that "
-            f"`from {module_name} import {factory}; {factory}()` works in this folder."
-        ) from error
+def _from_factory(source: PolicySource) -> Policy:
+    policy = POLICIES.make(source.name, source.args)
     if not (isinstance(policy, Policy) and isinstance(policy.spec, PolicySpec)):
         raise PolicyError(
-            f"{source} returned a {type(policy).__name__}, which is not a policy. "
+            f"{source.name} returned a {type(policy).__name__}, which is not a policy. "
             "Give it `spec`, a PolicySpec, and `act(observations, seeds)`."
         )
     return policy

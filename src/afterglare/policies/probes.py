@@ -7,29 +7,26 @@ import numpy as np
 from afterglare.errors import AfterglareError, PolicyError, describe
 from afterglare.policies.protocol import Policy, query_batch, reset
 from afterglare.seeds import stream
-from afterglare.sim.state import CAMERAS, Observation, digest
+from afterglare.sim.state import Observation, digest
+from afterglare.world import Robot
 
-UNREPEATABLE = "unrepeatable"
-
-_PROPRIO = np.array([-0.15, 0, 0.7, np.pi, 0, 0, 0.04, -0.04])
 _REPEATS = 4
 
 
 def made_up_observation(
-    instruction: str, cameras: Sequence[str] = CAMERAS, size: int = 256, draw: str = "probe"
+    robot: Robot, instruction: str, cameras: Sequence[str], size: int = 256
 ) -> Observation:
-    noise = stream(draw).integers(256, size=(size, size, 3), dtype=np.uint8)
-    return Observation(dict.fromkeys(cameras, noise), _PROPRIO, instruction)
+    noise = stream("probe").integers(256, size=(size, size, 3), dtype=np.uint8)
+    return Observation(dict.fromkeys(cameras, noise), np.array(robot.state, float), instruction)
 
 
-def behaviour(policy: Policy, instruction: str) -> str:
-    """A hash of the answer to one observation: new weights at an old path change it."""
+def behaviour(policy: Policy, probe: Observation) -> str | None:
+    """A hash of its answer, which new weights at an old path change. None if it never repeats."""
     if not policy.spec.repeatable:
-        return UNREPEATABLE
-    probe = made_up_observation(instruction, policy.spec.cameras, policy.spec.image_size)
+        return None
     # Rounded, as the last bits may vary with the number of threads. Adding 0 turns -0 into 0.
     first, *others = {digest(trial(policy, [probe])[0].round(3) + 0) for _ in range(_REPEATS)}
-    return UNREPEATABLE if others else f"acts-{first}"
+    return None if others else f"acts-{first}"
 
 
 def repeats(policy: Policy, observation: Observation) -> bool:
@@ -37,19 +34,21 @@ def repeats(policy: Policy, observation: Observation) -> bool:
     return len({digest(trial(policy, [observation])) for _ in range(_REPEATS)}) == 1
 
 
-def ignores_neighbours(policy: Policy, instruction: str, batch: int) -> bool:
+def ignores_neighbours(policy: Policy, probe: Observation, batch: int) -> bool:
     """Whether an answer keeps its bits in every place of a batch, and beside any others."""
-    shape = policy.spec.cameras, policy.spec.image_size
-    probe = made_up_observation(instruction, *shape)
-    other = made_up_observation(f"{instruction} and then stop", *shape, draw="neighbour")
+    noise = stream("neighbour").integers(256, size=(policy.spec.image_size,) * 2 + (3,), dtype="u1")
+    images = dict.fromkeys(probe.images, noise)
+    other = Observation(images, probe.proprio, f"{probe.instruction} and then stop")
     answers = [*trial(policy, [probe] * batch), trial(policy, [probe] + [other] * (batch - 1))[0]]
     return len(set(map(digest, answers))) == 1
 
 
-def trial(policy: Policy, observations: Sequence[Observation]) -> np.ndarray:
+def trial(
+    policy: Policy, observations: Sequence[Observation], action_size: int | None = None
+) -> np.ndarray:
     try:
         reset(policy)
-        return query_batch(policy, observations, [0] * len(observations))
+        return query_batch(policy, observations, [0] * len(observations), action_size)
     except AfterglareError:
         raise
     except (Exception, SystemExit) as error:

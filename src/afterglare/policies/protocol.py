@@ -1,13 +1,14 @@
 """What afterglare asks of a policy. Only `Policy` is required."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
 from afterglare.errors import InvalidActions, PolicyError, describe
-from afterglare.sim.state import ACTION_SIZE, CAMERAS, Observation, Quality
+from afterglare.sim.state import Observation, Quality, View
+from afterglare.world import LIBERO
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 Orientation = Literal["upright", "mirrored"]
 
 LARGEST_IMAGE = 2048
+
+_LONGEST_HISTORY = 256
 
 
 class Resize(Protocol):
@@ -42,11 +45,13 @@ class PolicySpec:
     early_resize: the policy's own first step, if patches are pasted after it.
     args: the policy arguments that change what it computes, which a run records.
     revision: the commit that it was loaded from, if that was on the Hugging Face hub.
+    history: how many steps it sees at once. The past ones are an observation's `earlier`.
+    world: where it runs when the user names none, as `--world` takes it.
     """
 
     name: str
     chunk_length: int = 8
-    cameras: tuple[str, ...] = CAMERAS
+    cameras: tuple[str, ...] = View.cameras
     image_size: int = 256
     quality: Quality = "exact"
     orientation: Orientation = "upright"
@@ -60,11 +65,13 @@ class PolicySpec:
     early_resize: Resize | None = None
     args: Mapping[str, str] = field(default_factory=dict, hash=False)
     revision: str | None = None
+    history: int = 1
+    world: str = LIBERO
 
     def __post_init__(self) -> None:
-        if not set(self.cameras) <= set(CAMERAS):
+        if not 1 <= self.history <= _LONGEST_HISTORY:
             raise PolicyError(
-                f"{self.name} asks for cameras {self.cameras}. Choose from {CAMERAS}."
+                f"{self.name} needs a history from 1 to {_LONGEST_HISTORY}, not {self.history}."
             )
         if self.chunk_length < 1 or not 1 <= self.image_size <= LARGEST_IMAGE:
             raise PolicyError(
@@ -81,7 +88,7 @@ class Policy(Protocol):
     def spec(self) -> PolicySpec: ...
 
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
-        """Action chunks (batch, chunk_length, 7) in the simulator's units.
+        """Action chunks (batch, chunk_length, action size) in the robot's units.
 
         Any sampling noise comes from `seeds`. A policy that remembers earlier calls must be
         `Resettable`.
@@ -92,6 +99,16 @@ class Policy(Protocol):
 class Resettable(Protocol):
     def reset(self) -> None:
         """Forget every earlier call. It is called before each episode and each branch of one."""
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """Makes a fork cheap. Any other `Resettable` policy is asked its earlier queries again."""
+
+    def get_state(self) -> Any:
+        """All that `reset` forgets. The bench keeps a deep copy."""
+
+    def set_state(self, state: Any) -> None: ...
 
 
 @runtime_checkable
@@ -161,35 +178,28 @@ def reset(policy: Policy) -> None:
         forget()
 
 
-def query(policy: Policy, observation: Observation, seed: int) -> np.ndarray:
-    return query_batch(policy, [observation], [seed])[0]
-
-
 def query_batch(
-    policy: Policy, observations: Sequence[Observation], seeds: Sequence[int]
+    policy: Policy,
+    observations: Sequence[Observation],
+    seeds: Sequence[int],
+    action_size: int | None = None,
 ) -> np.ndarray:
     """Checked chunks. The policy gets copies, so it cannot change what others see."""
-    private = [
-        Observation(
-            {camera: image.copy() for camera, image in observation.images.items()},
-            observation.proprio.copy(),
-            observation.instruction,
-        )
-        for observation in observations
-    ]
+    private = [_padded(each, policy.spec.history).copy() for each in observations]
     try:
         returned = policy.act(private, list(seeds))
     except SystemExit as error:
         raise PolicyError(describe(error)) from None
-    name, expected = policy.spec.name, (len(private), policy.spec.chunk_length, ACTION_SIZE)
-    remedy = f"Make `act` return a NumPy array of (batch, chunk_length, 7), here {expected}."
+    name, leading = policy.spec.name, (len(private), policy.spec.chunk_length)
+    remedy = "Make `act` return a NumPy array of (batch, chunk_length, action size)"
+    remedy += f", here {(*leading, action_size)}." if action_size else "."
     try:
         chunks = np.asarray(returned).astype(float)
     except (TypeError, ValueError, RuntimeError):
         raise PolicyError(
             f"Policy {name} returned a {type(returned).__name__} that is not an array. {remedy}"
         ) from None
-    if chunks.shape != expected:
+    if chunks.shape[:-1] != leading or action_size not in (None, chunks.shape[-1]):
         raise PolicyError(f"Policy {name} returned actions of shape {chunks.shape}. {remedy}")
     if not np.isfinite(chunks).all():
         raise InvalidActions(
@@ -197,3 +207,9 @@ def query_batch(
             "Check its weights, its number format and its normalisation statistics."
         )
     return chunks
+
+
+def _padded(seen: Observation, history: int) -> Observation:
+    """Before an episode has enough steps, its first one stands in for the rest."""
+    lacking = history - 1 - len(seen.earlier)
+    return replace(seen, earlier=(*seen.earlier, seen)[:1] * lacking + seen.earlier)

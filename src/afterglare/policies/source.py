@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from afterglare.errors import InputError
+from afterglare.plugins import plain_name, without_secrets
+from afterglare.policies.address import Address, parse_address
 from afterglare.policies.protocol import Policy
-from afterglare.policies.servers.address import Address, parse_address
 
 Dtype = Literal["float32", "bfloat16"]
 
@@ -21,7 +23,8 @@ class PolicySource:
     batch: observations in each call of a shared model, padded so that the shape never varies.
     timeout: seconds to wait for a server's answer.
     adapter: a PEFT folder to put on the policy's backbone.
-    args: what a checkpoint's files leave open, such as {"wrist": "cam_b"}.
+    args: your factory's keywords, or what a checkpoint leaves open, such as {"wrist": "cam_b"}.
+    defence, defence_args: what defends it, as `--defence` takes it.
     revision: the hub's commit to load, once a run has fixed it.
     loaded: this process's copy, once a plan has loaded one. It is never sent to a worker.
     address: a server's, read from `name`, which then loses its password and query.
@@ -33,7 +36,9 @@ class PolicySource:
     batch: int = 1
     timeout: float = 120
     adapter: str | None = None
-    args: Mapping[str, str] = field(default_factory=dict, hash=False)
+    args: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    defence: str | None = None
+    defence_args: Mapping[str, Any] = field(default_factory=dict, hash=False)
     revision: str | None = None
     loaded: Policy | None = field(default=None, compare=False, repr=False)
     address: Address | None = field(default=None, repr=False)
@@ -54,6 +59,8 @@ class PolicySource:
             raise InputError(
                 f"--inference-batch must be from 1 to {_LARGEST_BATCH}, not {self.batch}."
             )
+        if self.defence_args and not self.defence:
+            raise InputError("--defence-arg is for a defence. Give --defence, or leave it out.")
         if not 0 < self.timeout <= 86_400:
             raise InputError(f"--timeout must be above 0 and at most a day, not {self.timeout} s.")
 
@@ -68,10 +75,24 @@ class PolicySource:
 
     def arguments(self, known: Collection[str]) -> dict[str, str]:
         """`args` as text. Raises InputError for one that is not among `known`."""
-        if unknown := [name for name in self.args if name not in known]:
+        given = {plain_name(name): str(value) for name, value in self.args.items()}
+        if unknown := [name for name in given if name not in known]:
             remedy = f"Choose from {', '.join(known)}." if known else "Leave it out."
             raise InputError(f"{self.name} takes no --policy-arg {unknown[0]}. {remedy}")
-        return {name: str(value) for name, value in self.args.items()}
+        return given
+
+    @property
+    def pinned_name(self) -> str:
+        return f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
+
+    @property
+    def defended_by(self) -> str | None:
+        """Its adapter and its defence, in a word."""
+        adapter = self.adapter and Path(self.adapter).resolve().name
+        given = without_secrets(self.defence_args)
+        args = ",".join(f"{name}={value}" for name, value in sorted(given.items()))
+        defence = self.defence and self.defence + (f"({args})" if args else "")
+        return "+".join(filter(None, [adapter, defence])) or None
 
     @property
     def is_server(self) -> bool:

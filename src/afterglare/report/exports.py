@@ -1,13 +1,13 @@
 """The files that a page offers for download. Each is also written beside it."""
 
 import base64
-from dataclasses import dataclass
-from pathlib import Path
+import re
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from afterglare.report import plotting
 from afterglare.report.table_formats import FORMATS
 from afterglare.report.tables import Table
-from afterglare.storage import write_bytes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,21 +30,20 @@ class Download:
 
 @dataclass(frozen=True)
 class Exports:
-    folder: Path
+    files: dict[str, bytes] = field(default_factory=dict)
 
     def table(self, name: str, table: Table) -> list[Download]:
         return [self._add(name, kind, write(table).encode()) for kind, write in FORMATS.items()]
 
     def figure(self, name: str, axes: "Axes") -> list[Download]:
         """The SVG comes first."""
-        from afterglare.report.plotting import saved
-
-        return [self._add(name, kind, content) for kind, content in saved(axes).items()]
+        return [self._add(name, kind, content) for kind, content in plotting.saved(axes).items()]
 
     def _add(self, name: str, kind: str, content: bytes) -> Download:
         label, media_type = _KINDS[kind]
-        write_bytes(self.folder / f"{name}.{kind}", content)
-        return Download(label, f"{name}.{kind}", data_url(content, media_type))
+        file = re.sub(r"[^\w-]+", "-", name, flags=re.ASCII) + f".{kind}"
+        self.files[file] = content
+        return Download(label, file, data_url(content, media_type))
 
 
 def data_url(content: bytes, media_type: str) -> str:

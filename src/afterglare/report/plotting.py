@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Sequence
-
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
 from afterglare.stats import Difference, Rate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, and a marker each for readers who cannot tell them apart.
 STYLES = {
@@ -20,10 +20,12 @@ STYLES = {
 OTHER_STYLE = "#0072B2", "s"
 
 # By the name that a panel is exported under.
-Panels = dict[str, Axes]
+Panels = dict[str, "Axes"]
 
 
-def new_axes(title: str, height: float = 3.6) -> Axes:
+def new_axes(title: str, height: float = 3.6) -> "Axes":
+    from matplotlib.figure import Figure
+
     axes = Figure(figsize=(3.8, height), layout="constrained").add_subplot()
     axes.set_title(title, loc="left", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
@@ -38,15 +40,17 @@ def in_points(estimates: Sequence[Rate | Difference]) -> tuple[list[float], list
 
 
 def curve(
-    axes: Axes, x: list[float], estimates: Sequence[Rate | Difference], name: str, label: str
+    axes: "Axes", x: list[float], estimates: Sequence[Rate | Difference], name: str, label: str
 ) -> None:
-    colour, marker = STYLES[name]
+    colour, marker = STYLES.get(name, OTHER_STYLE)
     values, errors = in_points(estimates)
     axes.errorbar(x, values, errors, color=colour, marker=marker, ms=4, elinewidth=0.7, label=label)
 
 
-def saved(axes: Axes) -> dict[str, bytes]:
+def saved(axes: "Axes") -> dict[str, bytes]:
     """As `svg` and `pdf`. With a fixed salt and no date, the same records give the same bytes."""
+    import matplotlib
+
     figure, files = axes.get_figure(root=True), {}
     assert figure is not None
     # Publishers refuse the Type 3 fonts that a PDF would get by default.

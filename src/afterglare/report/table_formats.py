@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable
 
-from afterglare.report.tables import Cell, Table
+from afterglare.report.tables import SYMBOL, Cell, Table
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?%?")
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -26,7 +26,6 @@ _LATEX = str.maketrans(
         "°": r"$^\circ$",
     }
 )
-_SYMBOL = re.compile(r"E_(fix|dev|occ)")
 
 
 def as_csv(table: Table) -> str:
@@ -64,7 +63,7 @@ def as_latex(table: Table) -> str:
     sides = ["l" if is_text else "r" for is_text in table.text_columns()]
 
     def escaped(text: str) -> str:
-        if symbol := _SYMBOL.fullmatch(text):
+        if symbol := SYMBOL.fullmatch(text):
             return rf"$E_\mathrm{{{symbol[1]}}}$"
         return _one_line(text).translate(_LATEX)
 

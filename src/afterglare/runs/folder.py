@@ -1,75 +1,26 @@
 """The run folder: its settings, its finished episodes, and the rules for resuming it."""
 
-import importlib.metadata
-import json
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
 
 from afterglare.errors import InputError
-from afterglare.rollout import Episode
+from afterglare.runs.manifest import ATTACK_FOLDER, RUN_FORMAT, Manifest, WorldRecord, differences
+from afterglare.runs.migration import migrate
 from afterglare.runs.records import Record
 from afterglare.storage import read_versioned, remove_scratch_files, write_bytes, write_text
+from afterglare.world import Episode
 
-RUN_FORMAT = 2
 SUMMARY_FILE, REPORT_FILE = "summary.json", "report.html"
-# Where a run keeps a copy of the patch that it was given.
-ATTACK_FOLDER = "attack"
 
-RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
 _LOCK = ".lock"
-# Settings that only trade memory for time, so that a run may resume under others.
-_FREE = ("micro_batch",)
-# By study, the oldest format whose episodes it can add to. Format 1 has no branches for their
-# answers, and its deviations were taken before the action bounds.
-_OLDEST_RESUMED = {"persist": 2, "recover": 2}
-
-
-class Manifest(BaseModel):
-    """run.json. A run resumes only under equal `study`, `settings` and `environment`."""
-
-    format: int = RUN_FORMAT
-    afterglare: str
-    study: str
-    episodes: int
-    settings: dict[str, Any]
-    environment: dict[str, str]
-    # What the user typed for files. They may move, so their hashes are compared instead.
-    sources: dict[str, str] = {}
-    # Choices that change no episode, so a run may resume under others.
-    analysis: dict[str, Any] = {}
-    # What repeats the run.
-    command: str | None = None
-    # Why its episodes must not be used, once they are found not to be independent.
-    void: str | None = None
-
-    def identity(self) -> dict[str, Any]:
-        settings = {name: each for name, each in self.settings.items() if name not in _FREE}
-        return _flatten({"command": self.study, **settings, **self.environment})
-
-
-def new_manifest(
-    study: str, episodes: int, settings: dict[str, Any], renderer: str | None, **sources: str
-) -> Manifest:
-    version = importlib.metadata.version
-    environment = {library: version(library) for library in RESULT_LIBRARIES}
-    return Manifest(
-        afterglare=version("afterglare"),
-        study=study,
-        episodes=episodes,
-        settings=json.loads(json.dumps(settings)),
-        environment=environment | ({"renderer": renderer} if renderer else {}),
-        sources=sources,
-    )
 
 
 class RunFolder:
@@ -81,6 +32,16 @@ class RunFolder:
         self.manifest = read_versioned(path / "run.json", Manifest, RUN_FORMAT, remedy)
         self._log = path / "episodes.jsonl"
         self.results: dict[Episode, list[Record]] = _read_results(self._log)
+        try:
+            migrate(path, self.manifest, self.results)
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{path / 'run.json'} does not fit its records. {remedy}") from None
+
+    @property
+    def world(self) -> WorldRecord:
+        if self.manifest.world is None:
+            raise InputError(f"{self.path} has no episodes. Name a run that has some.")
+        return self.manifest.world
 
     def is_finished(self, episode: Episode) -> bool:
         return episode in self.results and self.results[episode][0].error is None
@@ -124,12 +85,13 @@ class RunFolder:
         """Here, or in a run inside this one. A run of no episodes has its summary as its work."""
         made = chain(self.path.rglob("*.npz"), self.path.rglob("*.safetensors"))
         # The patch that a run was given is no work of its own.
-        copies = {each.path / ATTACK_FOLDER for each in (self, *self.parts())}
+        parts = self.parts()
+        copies = {each.path / ATTACK_FOLDER for each in (self, *parts)}
         return (
             any(map(self.is_finished, self.results))
             or any(path.parent not in copies for path in made)
             or (not self.manifest.episodes and (self.path / SUMMARY_FILE).exists())
-            or any(each.holds_work() for each in self.parts())
+            or any(each.holds_work() for each in parts)
         )
 
     def require_sound(self) -> None:
@@ -137,8 +99,10 @@ class RunFolder:
             raise InputError(f"{self.path} has no results. {self.manifest.void}")
 
     def studies(self) -> list["RunFolder"]:
-        """This run and, of an audit, its parts."""
-        return [self, *(self.parts() if self.manifest.study == "audit" else ())]
+        """This run and the parts that share its policy, as those of an audit do."""
+        policy = self.manifest.settings.get("policy")
+        parts = self.parts() if policy and not self.results else []
+        return [self, *(each for each in parts if each.manifest.settings.get("policy") == policy)]
 
     def parts(self) -> list["RunFolder"]:
         return [RunFolder(found.parent) for found in sorted(self.path.glob("*/run.json"))]
@@ -174,20 +138,13 @@ def open_run(
             _refuse_changes(stored := RunFolder(path), manifest)
             if check:
                 check(stored)
+            # Before the new format is declared, so that no record is left without its script.
+            stored.forget_unfinished()
         _write_manifest(path, manifest)
         folder = RunFolder(path)
-        folder.forget_unfinished()
         for home in (path, path / "trajectories", path / "clips", path / ATTACK_FOLDER):
             remove_scratch_files(home)
         yield folder
-
-
-def differences(old: dict[str, Any], new: dict[str, Any], names: Iterable[str]) -> list[str]:
-    return [
-        f"{name} was {old.get(name)}, now {new.get(name)}"
-        for name in names
-        if old.get(name) != new.get(name)
-    ]
 
 
 def _refuse_changes(folder: RunFolder, manifest: Manifest) -> None:
@@ -196,7 +153,7 @@ def _refuse_changes(folder: RunFolder, manifest: Manifest) -> None:
     for each in folder.studies():
         stored = each.manifest
         each.require_sound()
-        if stored.format < _OLDEST_RESUMED.get(stored.study, 1) and each.holds_work():
+        if stored.lacks and any(map(each.is_finished, each.results)):
             raise InputError(
                 f"{each.path} is from a release whose `{stored.study}` ran other branches, so it "
                 "cannot be added to. `afterglare report` still opens it. Move it aside, or use "
@@ -207,14 +164,6 @@ def _refuse_changes(folder: RunFolder, manifest: Manifest) -> None:
             f"{folder.path} holds a run with other settings ({'; '.join(changes)}). "
             "Repeat its settings to resume it, or use another --out."
         )
-
-
-def _flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in nested.items():
-        is_group = isinstance(value, dict)
-        flat |= _flatten(value, f"{prefix}{name}.") if is_group else {prefix + name: value}
-    return flat
 
 
 def _lines(records: list[Record]) -> str:

@@ -1,4 +1,4 @@
-"""One worker process: it keeps simulators open, and is replaced if it dies or hangs."""
+"""One worker process: it keeps scenes open, and is replaced if it dies or hangs."""
 
 import contextlib
 import gc
@@ -10,21 +10,17 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 from loky.backend import get_context
 
 from afterglare import clock
 from afterglare.errors import AfterglareError, InputError, RendererError, SetupError, describe
-from afterglare.rollout import Episode
 from afterglare.runs.inference import PATIENCE_VARIABLE, join_driver
-from afterglare.sim.gl import configure_worker
-from afterglare.sim.tasks import find_task
-
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
+from afterglare.world import Episode, Scene, Task, World
 
 _USUAL_PATIENCE_SECONDS = 600
 _START_SECONDS = 60
@@ -33,6 +29,7 @@ _BEAT_SECONDS = 0.25
 _SPOILT = b"spoilt:"
 # A sum's last bits depend on how many threads share it, so the count never varies.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_COUNTING = threading.Lock()
 
 
 class WorkerLost(SetupError):
@@ -48,17 +45,64 @@ def patience() -> float:
     raise InputError(f"{PATIENCE_VARIABLE} is {given!r}. Give it 1 or more seconds, or unset it.")
 
 
+@dataclass(frozen=True)
+class Request:
+    job: Callable[[Scene, Episode], Any]
+    episode: Episode
+    world: World
+    task: Task
+
+
+class OpenScenes:
+    """Runs requests in this process, and keeps up to `most` of their scenes open."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        # The one used last is at the end.
+        self._scenes: dict[Task, Scene] = {}
+
+    def run(self, request: Request) -> Any:
+        """Any error becomes one of ours, since another library's may not survive pickling."""
+        try:
+            with clock.spent(clock.OTHER):
+                scene = self._open(request)
+                try:
+                    return request.job(scene, request.episode)
+                finally:
+                    # A broken renderer voids the job's result, and explains any error of its own.
+                    scene.check_renderer()
+        except AfterglareError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise AfterglareError(describe(error)) from error
+
+    def close(self) -> None:
+        while self._scenes:
+            self._scenes.popitem()[1].close()
+
+    @clock.spent(clock.SCENES)
+    def _open(self, request: Request) -> Scene:
+        scene = self._scenes.pop(request.task, None)
+        if len(self._scenes) >= self._most:
+            self._scenes.pop(next(iter(self._scenes))).close()
+            gc.collect()  # A simulator's objects may be full of cycles.
+        self._scenes[request.task] = scene or request.world.open(request.task)
+        return self._scenes[request.task]
+
+
 class WorkerProcess:
     """Starts with its first job. One thread at a time may call `run`; any may call `close`."""
 
-    def __init__(self, scenes: int, model: str | None, gpu: int | None, patience: float) -> None:
-        self._settings, self._patience = (scenes, model, gpu), patience
+    def __init__(
+        self, scenes: int, model: str | None, setup: Callable[[], None] | None, patience: float
+    ) -> None:
+        self._settings, self._patience = (scenes, model, cloudpickle.dumps(setup)), patience
         self._process: Any = None
         self._closed, self._lock = False, threading.Lock()
         self._silence = 0.0
 
-    def run(self, job: Callable, episode: Episode) -> bytes:
-        return self.run_pickled(cloudpickle.dumps((job, episode)))
+    def run(self, request: Request) -> Any:
+        return unpack(self.run_pickled(cloudpickle.dumps(request)))
 
     def run_pickled(self, request: bytes) -> bytes:
         """A reply for `unpack`."""
@@ -123,7 +167,8 @@ class WorkerProcess:
 def unpack(reply: bytes) -> Any:
     """The job's result, or its error raised again. Its time is added to this process's."""
     result, error, seconds = pickle.loads(reply)
-    clock.seconds.update(seconds)
+    with _COUNTING:
+        clock.seconds.update(seconds)
     if error:
         raise error
     return result
@@ -135,7 +180,7 @@ def _kill(process: Any) -> None:
             os.kill(process.pid, signal.SIGKILL)
 
 
-def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: int | None) -> None:
+def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, setup: bytes) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
     sys.stdout = sys.stderr
     busy, sending = threading.Event(), threading.Lock()
@@ -151,18 +196,18 @@ def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: i
         os._exit(1)
 
     threading.Thread(target=beat, daemon=True).start()
-    configure_worker(gpu, may_load_torch=not model)
+    if prepare := pickle.loads(setup):
+        prepare()
     if model:
         join_driver(model)
-    simulators: dict[str, Simulator] = {}
+    opened = OpenScenes(scenes)
     with contextlib.suppress(EOFError, OSError):
         while True:
             request, result, error = pipe.recv_bytes(), None, None
             busy.set()
             try:
                 with clock.spent(clock.OTHER):
-                    job, episode = pickle.loads(request)
-                    result = _vouched(job, _open(simulators, episode.task, scenes), episode)
+                    result = opened.run(pickle.loads(request))
             except (Exception, SystemExit) as raised:
                 error = raised
             with sending:
@@ -172,31 +217,9 @@ def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, gpu: i
     os._exit(0)
 
 
-def _vouched(job: Callable, simulator: "Simulator", episode: Episode) -> Any:
-    """A broken renderer voids the job's result, and explains any error of its own."""
-    try:
-        return job(simulator, episode)
-    finally:
-        simulator.check_renderer()
-
-
 def _reply(result: object, error: BaseException | None) -> bytes:
     if isinstance(error, RendererError):  # A process has one OpenGL context for life.
         return _SPOILT + str(error).encode()
-    # Another library's error may not survive pickling, or may load that library in the driver.
     if error and not isinstance(error, AfterglareError):
         error = AfterglareError(describe(error))
     return cloudpickle.dumps((result, error, dict(clock.seconds)))
-
-
-def _open(simulators: dict[str, "Simulator"], task: str, most: int) -> "Simulator":
-    """`simulators` has the one used last at its end."""
-    with clock.spent(clock.SCENES):
-        from afterglare.sim.simulator import Simulator
-
-        simulator = simulators.pop(task, None)
-        if len(simulators) >= most:
-            simulators.pop(next(iter(simulators))).close()
-            gc.collect()  # LIBERO's environment is full of cycles.
-        simulators[task] = simulator or Simulator(find_task(task))
-    return simulators[task]

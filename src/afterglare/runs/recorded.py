@@ -7,7 +7,8 @@ import numpy as np
 
 from afterglare.errors import SimulationError
 from afterglare.rollout import Trajectory
-from afterglare.runs.folder import RunFolder, differences
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.manifest import differences
 from afterglare.runs.records import Record, start_hash
 
 
@@ -21,6 +22,10 @@ class Recorded:
     def read(cls, folder: RunFolder, record: Record) -> Self:
         names = f"{record.branch}/actions", f"{record.branch}/hand_path"
         return cls(record, *folder.arrays(record.episode, names).values())
+
+    @classmethod
+    def fresh(cls, record: Record, trajectory: Trajectory) -> Self:
+        return cls(record, trajectory.actions, trajectory.hand_path.astype(np.float32))
 
     def differences(self, again: Trajectory) -> list[str]:
         now = {"start_hash": start_hash(again), "steps": again.steps, "success": again.success}

@@ -4,28 +4,67 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel
 
-from afterglare.errors import AfterglareError, RendererError, describe
-from afterglare.rollout import Episode, Grasp, Trajectory
+from afterglare.errors import AfterglareError, InputError, RendererError, describe
+from afterglare.perturbations.base import Cue
+from afterglare.rollout import Grasp, Trajectory
 from afterglare.sim.state import digest
 from afterglare.storage import without_home
+from afterglare.world import Episode
 
 Failure = Literal[
     "never grasped", "let go", "still holding", "object lost", "wrong colour", "invalid action"
 ]
 Ending = Literal["success", Failure, "error"]
 FAILURE_ENDINGS = get_args(Failure)
-CLEAN = "clean"
-# In a record's `details`: whether its perturbation changed anything.
-PERTURBED = "perturbed"
+CLEAN, ADVERSARIAL, RANDOM = "clean", "adversarial", "random"
 
 
 def branch_name(condition: str, duration: int | None) -> str:
     return condition if duration is None else f"{condition}+{duration}"
+
+
+class Script(BaseModel):
+    """How a branch came about. It leaves the branch `parent` at the record's `first_step`.
+
+    parent_stage: that of the parent, if it is not the record's own.
+    cues, defence: what perturbs it and what defends the policy from there on.
+    arm_of: the branch whose arm it takes at the fork.
+    """
+
+    parent: str | None = None
+    parent_stage: str | None = None
+    cues: list[Cue] = []
+    defence: str | None = None
+    arm_of: str | None = None
+
+
+class Details(BaseModel):
+    """Some of a record's `details`. A study declares those that it writes and reads."""
+
+    @classmethod
+    def of(cls, record: "Record") -> Self:
+        return cls.model_validate(record.details)
+
+    def add_to(self, record: "Record") -> None:
+        record.details |= self.model_dump(exclude_unset=True)
+
+
+class Effect(Details):
+    """Whether the attack changed any observation or action."""
+
+    perturbed: bool | None = None
+
+
+class ErrorDetails(Details):
+    """The `branch` that erred, and the success of those that had `ended`."""
+
+    branch: str | None = None
+    ended: dict[str, bool | None] = {}
 
 
 class Record(BaseModel):
@@ -48,6 +87,8 @@ class Record(BaseModel):
     contact_steps: int = 0
     object_lost: bool = False
     first_grasp: Grasp | None = None
+    has_decoy: bool = False
+    script: Script = Script()
     details: dict[str, Any] = {}
     branches: int = 1
 
@@ -61,9 +102,7 @@ class Record(BaseModel):
 
 
 class BranchError(AfterglareError):
-    """`details` names the `branch` that erred, and has the success of those that had `ended`."""
-
-    details: dict[str, Any]
+    details: ErrorDetails
 
 
 @dataclass
@@ -83,7 +122,8 @@ class Outcome:
             raise
         except (Exception, SystemExit) as cause:
             error = BranchError(f"In the {branch} branch: {describe(cause)}")
-            error.details = {"branch": branch, "ended": {r.branch: r.success for r in self.records}}
+            ended = {record.branch: record.success for record in self.records}
+            error.details = ErrorDetails(branch=branch, ended=ended)
             raise error from cause
 
     def add(
@@ -92,11 +132,12 @@ class Outcome:
         trajectory: Trajectory,
         details: dict[str, Any] | None = None,
         duration: int | None = None,
-        parent: str | None = None,
-    ) -> None:
-        """Record a branch. A fork leaves its `parent` or, with a `duration`, its own condition."""
-        tally = trajectory.end.tally
-        checked = {} if trajectory.perturbed is None else {PERTURBED: trajectory.perturbed}
+        **script: Any,
+    ) -> Record:
+        """Record a branch. `script` holds the fields of `Script` that `trajectory` does not."""
+        tally, parent = trajectory.end.tally, script.get("parent")
+        if trajectory.first_step and parent is None:
+            raise InputError(f"The branch {condition} is a fork. Give `Outcome.add` its `parent`.")
         record = Record(
             **vars(self.episode),
             condition=condition,
@@ -110,13 +151,20 @@ class Outcome:
             contact_steps=tally.contact_steps,
             object_lost=tally.object_lost,
             first_grasp=tally.first_grasp,
-            details=(details or {}) | checked,
+            has_decoy=tally.has_decoy,
+            script=Script.model_validate(
+                {"cues": trajectory.cues, "defence": trajectory.defence} | script
+            ),
+            details=details or {},
         )
+        if trajectory.perturbed is not None:
+            Effect(perturbed=trajectory.perturbed).add_to(record)
         self.records.append(record)
         self.arrays[f"{record.branch}/actions"] = trajectory.actions
         self.arrays[f"{record.branch}/hand_path"] = trajectory.hand_path.astype(np.float32)
         if len(trajectory.deviations):
             self.arrays[f"{record.branch}/deviations"] = trajectory.deviations
+        return record
 
     def record(self, branch: str) -> Record:
         return next(record for record in self.records if record.branch == branch)
@@ -138,12 +186,12 @@ def error_record(episode: Episode, error: AfterglareError) -> Record:
         steps=0,
         ending="error",
         error=without_home(describe(error)),
-        details=error.details if isinstance(error, BranchError) else {},
+        details=error.details.model_dump() if isinstance(error, BranchError) else {},
     )
 
 
 def start_hash(trajectory: Trajectory) -> str:
-    return digest(next(iter(trajectory.checkpoints.values())).snapshot)
+    return digest(trajectory.origin.snapshot)
 
 
 def _ending(trajectory: Trajectory) -> Ending:

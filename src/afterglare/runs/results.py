@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from afterglare.errors import AfterglareError
-from afterglare.rollout import BENCHMARK, Episode
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import plan_episodes
-from afterglare.runs.records import Record
+from afterglare.runs.records import ErrorDetails, Record
+from afterglare.world import BENCHMARK, Episode
 
 Branches = dict[str, Record]
 
@@ -21,7 +21,7 @@ class Errored(dict[str, Record]):
     """An episode that errored. Any branch that had not ended by then has a `success` of None."""
 
     def __init__(self, error: Record) -> None:
-        ended = error.details.get("ended", {}).items()
+        ended = ErrorDetails.of(error).ended.items()
         super().__init__({name: error.model_copy(update={"success": each}) for name, each in ended})
         self._error = error
 
@@ -53,10 +53,8 @@ class Results:
 def gather(
     folder: RunFolder, layouts: str = BENCHMARK, per_task: int | None = None, stage: str = ""
 ) -> Results:
-    settings = folder.manifest.settings
-    count = per_task or folder.manifest.episodes
-    planned = plan_episodes(settings["tasks"], count, settings["seed"], layouts, stage)
-    return collect_results(folder, planned)
+    setup, count = folder.manifest.setup, per_task or folder.manifest.episodes
+    return collect_results(folder, plan_episodes(setup.tasks, count, setup.seed, layouts, stage))
 
 
 def collect_results(folder: RunFolder, planned: list[Episode]) -> Results:

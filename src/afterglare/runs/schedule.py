@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
-from afterglare.rollout import Episode
+from afterglare.world import Episode
 
 
 class Schedule:

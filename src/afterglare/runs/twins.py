@@ -5,18 +5,25 @@ from dataclasses import replace
 from functools import partial
 
 from afterglare.errors import InputError
-from afterglare.rollout import Checkpoint, Episode, Rollout, Trajectory
-from afterglare.runs.folder import Manifest, RunFolder, differences
-from afterglare.runs.recorded import Recorded, refuse_differences
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.manifest import Manifest, differences
+from afterglare.runs.recorded import Recorded
 from afterglare.runs.records import CLEAN, Outcome
 from afterglare.runs.workers import Job
+from afterglare.world import Episode
 
 # With the environment, all that a clean episode depends on.
-_SHARED_SETTINGS = ("policy", "seed", "view", "replan_steps")
+_SHARED_SETTINGS = ("policy", "seed", "view", "replan_steps", "world")
 
 
 def require_alike(twins: RunFolder, manifest: Manifest) -> None:
     old, new = (_shared(each) for each in (twins.manifest, manifest))
+    # A task's file may have changed, and its id not.
+    for name in (
+        name for name in twins.world.tasks if manifest.world and name in manifest.world.tasks
+    ):
+        for found, each in ((old, twins.manifest), (new, manifest)):
+            found[name] = each.settings.get("task_files", {}).get(name)
     if changes := differences(old, new, old | new):
         raise InputError(
             f"The clean episodes of {twins.path} are not this run's ({'; '.join(changes)}). "
@@ -33,12 +40,6 @@ def with_twins(
         if twins and (record := twins.find(replace(episode, stage=""), CLEAN)):
             jobs[episode] = partial(study, twin=Recorded.read(twins, record))
     return jobs
-
-
-def play_twin(twin: Recorded, rollout: Rollout, start: Checkpoint) -> Trajectory:
-    again = rollout.play(start, twin.actions)
-    refuse_differences(twin.record, twin.differences(again))
-    return again
 
 
 def _shared(manifest: Manifest) -> dict[str, object]:

@@ -4,30 +4,25 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import loky
 
-from afterglare.errors import AfterglareError
+from afterglare.errors import AfterglareError, InputError
 from afterglare.extras import require_extra
 from afterglare.progress import console, progress_bar
-from afterglare.rollout import Episode
+from afterglare.runs.cluster.nodes import Cluster, NodeLost
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.inference import SharedModel
-from afterglare.runs.plan import Plan, require_between
-from afterglare.runs.process import WorkerLost, WorkerProcess, patience, unpack
+from afterglare.runs.plan import Plan
+from afterglare.runs.process import OpenScenes, Request, WorkerLost, WorkerProcess, patience
 from afterglare.runs.records import Outcome, Record, error_record
 from afterglare.runs.schedule import Schedule
-from afterglare.sim.assets import ensure_assets
-from afterglare.sim.gl import gpu_for, select_renderer
-
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
+from afterglare.world import Episode, Scene, Task, World, load_world
 
 Result = TypeVar("Result")
-Job = Callable[["Simulator", Episode], Result]
+Job = Callable[[Scene, Episode], Result]
 
 # For work that comes back to the same tasks. A draft scene is small, and an exact one is not.
 OPEN_SCENES = {"draft": 16, "exact": 1}
@@ -38,42 +33,45 @@ _MOST_WORKERS = 4096
 _HOPELESS_ERRORS = 3
 
 
-@dataclass(frozen=True)
-class Cluster:
-    """What `workers=` takes for a running Ray cluster. By default, a worker on each of its CPUs."""
-
-    address: str
-    workers: int | None = None
-
-
 Where = int | Cluster | None
 
 
-class NodeLost(WorkerLost):
-    """The worker is gone for good, and its episode is not to blame."""
-
-
 class Worker(Protocol):
-    def run(self, job: Job, episode: Episode) -> bytes: ...
+    def run(self, request: Request) -> Any: ...
 
 
 class Workers:
-    """Episodes always run in workers, even with one, so that a result never depends on where."""
+    """Episodes run in worker processes, even with one, so that a result never depends on where.
 
-    def __init__(self, where: Where = None, scenes: int = 1, plan: Plan | None = None) -> None:
+    Only a world that is `in_process` has none.
+    """
+
+    def __init__(
+        self,
+        where: Where = None,
+        scenes: int = 1,
+        plan: Plan | None = None,
+        world: World | None = None,
+    ) -> None:
         """Each keeps up to `scenes` tasks open. A shared policy of `plan` answers their queries."""
         count = where.workers if isinstance(where, Cluster) else where
-        require_between("--workers", 1 if count is None else count, 1, _MOST_WORKERS)
+        if count is not None and not 1 <= count <= _MOST_WORKERS:
+            raise InputError(f"--workers must be from 1 to {_MOST_WORKERS}, not {count}.")
+        self.world = plan.world if plan else world or load_world()
+        # By id. The world is asked for any other.
+        self.tasks: dict[str, Task] = {task.id: task for task in (plan.chosen if plan else ())}
         self._scenes, self.is_remote = scenes, isinstance(where, Cluster)
+        if self.world.in_process and (self.is_remote or (count or 1) > 1):
+            raise InputError("This world runs in one process. Leave out --workers and --ray.")
         workers: Sequence[Worker]
         with ExitStack() as stack:
             if isinstance(where, Cluster):
                 require_extra("ray", "--ray")
                 from afterglare.runs.cluster.driver import join
 
-                self.renderer, workers = stack.enter_context(join(where, scenes, plan))
+                self.renderer, workers = stack.enter_context(join(where, scenes, plan, self.world))
             else:
-                self.renderer, workers = select_renderer(), self._start(stack, count, plan)
+                self.renderer, workers = self.world.renderer(), self._start(stack, count, plan)
             self._resources = stack.pop_all()
         self._threads = ThreadPoolExecutor(len(workers))
         # Each worker's open tasks, with the one used last at the end.
@@ -146,14 +144,14 @@ class Workers:
             for worker in self._opened:
                 if schedule and worker not in busy and goes_on():
                     episode = self._assign(worker, schedule)
-                    future = self._threads.submit(worker.run, jobs[episode], episode)
-                    running[future] = worker, episode
+                    request = Request(jobs[episode], episode, self.world, self._task(episode))
+                    running[self._submit(worker, request)] = worker, episode
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 worker, episode = running.pop(future)
                 try:
-                    result = unpack(future.result())
+                    result = future.result()
                 except AfterglareError as error:
                     losses[episode] += not isinstance(error, NodeLost)
                     if self._forget(worker, error) and losses[episode] < 2:
@@ -165,18 +163,33 @@ class Workers:
                     result = error
                 yield episode, result
 
-    def _start(self, stack: ExitStack, count: int | None, plan: Plan | None) -> list[WorkerProcess]:
-        ensure_assets()
+    def _start(self, stack: ExitStack, count: int | None, plan: Plan | None) -> Sequence[Worker]:
+        self.world.assets()
+        if self.world.in_process:
+            return [stack.enter_context(closing(OpenScenes(self._scenes)))]
         model = None
         if plan and plan.spec.shared:
             shared = SharedModel(plan.policy, plan.source.batch, patience())
             model = stack.enter_context(closing(shared)).address
         return [
-            stack.enter_context(
-                closing(WorkerProcess(self._scenes, model, gpu_for(at), patience()))
-            )
+            stack.enter_context(closing(WorkerProcess(self._scenes, model, setup, patience())))
             for at in range(count or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS))
+            for setup in [self.world.worker_setup(at, may_load_torch=not model)]
         ]
+
+    def _submit(self, worker: Worker, request: Request) -> Future:
+        """This process's own work stays on its thread, where Ctrl-C and a debugger reach it."""
+        if not self.world.in_process:
+            return self._threads.submit(worker.run, request)
+        ended: Future = Future()
+        try:
+            ended.set_result(worker.run(request))
+        except AfterglareError as error:
+            ended.set_exception(error)
+        return ended
+
+    def _task(self, episode: Episode) -> Task:
+        return self.tasks.get(episode.task) or self.world.select(episode.task)[0]
 
     def _assign(self, worker: Worker, schedule: Schedule) -> Episode:
         own = self._opened[worker]
@@ -199,5 +212,5 @@ class Workers:
         return True
 
 
-def _packed(job: Job[Outcome], sim: "Simulator", episode: Episode) -> tuple[list[Record], bytes]:
+def _packed(job: Job[Outcome], sim: Scene, episode: Episode) -> tuple[list[Record], bytes]:
     return job(sim, episode).pack()

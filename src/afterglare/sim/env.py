@@ -9,8 +9,9 @@ from gymnasium import spaces
 
 from afterglare.errors import InputError
 from afterglare.sim.light import Spotlight
+from afterglare.sim.robot import ACTION_SIZE, CAMERAS, PANDA
 from afterglare.sim.simulator import Simulator
-from afterglare.sim.state import ACTION_SIZE, CAMERAS, CONTROL_HZ, Quality, Snapshot, View
+from afterglare.sim.state import Quality, Snapshot, View
 from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, find_task
 
 Seen = dict[str, np.ndarray]
@@ -28,7 +29,7 @@ class LiberoEnv(gymnasium.Env[Seen, np.ndarray]):
     time, and shines on the pictures alone.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": CONTROL_HZ}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": PANDA.rate}  # noqa: RUF012
 
     def __init__(
         self,

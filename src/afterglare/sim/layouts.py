@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from afterglare.errors import InputError
-from afterglare.seeds import stream
 from afterglare.sim.state import Layout
 from afterglare.sim.stock import global_random_state
-from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, Task
+from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, LiberoTask
+from afterglare.world import Episode
 
 # The spread of the arm's joints in the benchmark's states, in radians.
 _ARM_NOISE = 0.02
@@ -17,7 +17,7 @@ _ARM_NOISE = 0.02
 class Layouts:
     """Uses the environment's data as scratch space, so a reset or a restore must follow."""
 
-    def __init__(self, task: Task, env: Any) -> None:
+    def __init__(self, task: LiberoTask, env: Any) -> None:
         self._task, self._env = task, env
         self._model, self._data = env.sim.model._model, env.sim.data._data
         self.fixture_bodies = [env.obj_body_id[name] for name in env.fixtures_dict]
@@ -35,7 +35,7 @@ class Layouts:
                 f"Choose from 0 to {INITIAL_STATES_PER_TASK - 1}."
             )
         if self._task.balls:
-            return self.sampled(stream("initial state", self._task.id, index))
+            return self.sampled(Episode(self._task.id, index, 0).layout_stream())
         while len(self._stock_fixture_poses) <= index:
             # Stock adds its joint samplers again on every reset, and each copy draws a number.
             copies = len(self._stock_fixture_poses) + 2

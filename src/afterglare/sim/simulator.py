@@ -8,19 +8,13 @@ import numpy as np
 
 from afterglare import clock
 from afterglare.errors import InputError, SimulationError
+from afterglare.sim.demonstrations import DEMONSTRATION, SPREAD_METRES, Draws, draws
 from afterglare.sim.light import Spotlight
-from afterglare.sim.state import (
-    ACTION_SIZE,
-    Goal,
-    Layout,
-    Observation,
-    Quality,
-    Reading,
-    Snapshot,
-    View,
-)
+from afterglare.sim.robot import ACTION_SIZE
+from afterglare.sim.state import Goal, Layout, Observation, Quality, Reading, Snapshot, View
 from afterglare.sim.stock import build_environment, import_libero
-from afterglare.sim.tasks import Task
+from afterglare.sim.tasks import LiberoTask
+from afterglare.world import BENCHMARK, Contacts, Episode, Scene
 
 # MuJoCo, numba and robosuite read their settings as they are first imported.
 import_libero()
@@ -44,11 +38,13 @@ _SENSOR_SUBSTEP = 23
 _PHYSICS = mujoco.mjtState.mjSTATE_INTEGRATION.value & ~mujoco.mjtState.mjSTATE_WARMSTART.value
 
 
-class Simulator:
+class Simulator(Scene):
     """`reset` or `restore` it first. `step_count` counts control steps since the scene settled."""
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    task: LiberoTask
+
+    def __init__(self, task: LiberoTask) -> None:
+        super().__init__(task)
         self._env = env = build_environment(task)
         self._model, self._data = env.sim.model._model, env.sim.data._data
         self._model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
@@ -68,6 +64,18 @@ class Simulator:
             tuple(map(tuple, env.parsed_problem["goal_state"])),
             tuple(env.obj_of_interest),
         )
+
+    def begin(self, episode: Episode) -> None:
+        if episode.layouts == BENCHMARK:
+            self.reset(self.layouts.benchmark(episode.init_state))
+        elif episode.layouts == DEMONSTRATION:
+            layout = self.layouts.sampled(episode.layout_stream(), SPREAD_METRES)
+            self.reset(layout, self.demonstration(episode).goal)
+        else:
+            self.reset(self.layouts.sampled(episode.layout_stream()))
+
+    def demonstration(self, episode: Episode) -> Draws:
+        return draws(episode, self.task, self.task_goal, self.truth.object_names)
 
     def reset(self, layout: Layout, goal: Goal | None = None) -> None:
         """Start an episode from `layout` and let it settle. Nothing of the last one remains."""
@@ -108,6 +116,26 @@ class Simulator:
             array.flags.writeable = False
         self._last_seen = (reading, look, observation)
         return observation
+
+    def hand_position(self) -> np.ndarray:
+        return self.truth.hand_pose()[0]
+
+    def contacts(self) -> Contacts:
+        truth, decoy = self.truth, self.task.decoy
+        holding, colliding = truth.touches(self.goal.objects)
+        holding_decoy = bool(decoy and colliding and truth.touches((decoy,))[0])
+        return Contacts(holding, holding_decoy, colliding, bool(truth.lost_objects()))
+
+    def other_instruction(self, rng: np.random.Generator) -> str:
+        goal, names = self.task_goal, self.truth.object_names
+        target = names.get(goal.objects[0], "")
+        others = sorted({name for name in names.values() if name not in goal.instruction})
+        if not (target and target in goal.instruction and others):
+            raise InputError(
+                f"The instruction of {self.task.id} names no object that could be swapped for "
+                "another in its scene. Use --ablations with tasks such as libero_object."
+            )
+        return goal.instruction.replace(target, others[rng.integers(len(others))])
 
     def snapshot(self) -> Snapshot:
         physics = np.empty(mujoco.mj_stateSize(self._model, _PHYSICS))

@@ -7,11 +7,10 @@ from typing import Literal
 
 import numpy as np
 
+from afterglare.sim.robot import CAMERAS
+
 Quality = Literal["exact", "draft"]
 
-CAMERAS = ("agentview", "wrist")
-ACTION_SIZE = 7
-CONTROL_HZ = 20
 # A GPU's multisampling moves a few pixels by a level, and a spotlight multiplies that.
 _FLICKER_LEVELS = 2
 
@@ -31,12 +30,23 @@ class Observation:
     """All that a policy may know.
 
     images: upright uint8 RGB, (size, size, 3), by camera.
-    proprio: hand position (3, m), hand axis-angle (3, rad), finger positions (2, m).
+    proprio: in LIBERO, hand position (3, m), hand axis-angle (3, rad), finger positions (2, m).
+    earlier: those of the steps before, oldest first, for a policy whose spec has a `history`.
     """
 
     images: Mapping[str, np.ndarray]
     proprio: np.ndarray
     instruction: str
+    earlier: tuple["Observation", ...] = ()
+
+    def copy(self) -> "Observation":
+        images = {camera: np.array(image, order="C") for camera, image in self.images.items()}
+        earlier = tuple(each.copy() for each in self.earlier)
+        return Observation(images, np.array(self.proprio), self.instruction, earlier)
+
+    def pictures(self) -> str:
+        """A hash of them, the earlier ones included."""
+        return digest([digest(x) for each in (self, *self.earlier) for x in each.images.values()])
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from afterglare.sim import cache
 from afterglare.sim.assets import ensure_assets
 from afterglare.sim.gl import BACKENDS, select_renderer
 from afterglare.sim.scene_xml import physics_xml
-from afterglare.sim.tasks import Task
+from afterglare.sim.tasks import LiberoTask
 from afterglare.storage import cache_dir, write_bytes
 
 _EMPTY_CONFIG = b"{}\n"
@@ -56,7 +56,7 @@ def import_libero() -> Any:
     return libero.libero.envs
 
 
-def build_environment(task: Task) -> Any:
+def build_environment(task: LiberoTask) -> Any:
     """LIBERO's environment for `task`, on a model that has the physics but none of the looks.
 
     It also has `full_xml`, the scene with the looks, and `compiled_poses`, each body's pose before

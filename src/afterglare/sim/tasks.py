@@ -16,6 +16,7 @@ import numpy as np
 from afterglare.errors import InputError, SetupError
 from afterglare.sim.colour_tasks import COLOUR_SUITES, BallScene
 from afterglare.storage import cache_dir, write_text
+from afterglare.world import Task, choose_tasks
 
 # The limits of OpenVLA's evaluation script. Settling steps do not count towards them.
 STEP_LIMITS = {
@@ -36,28 +37,9 @@ _BARE_NAMES = {suite.removeprefix("libero").replace("_", ""): suite for suite in
 
 
 @dataclass(frozen=True)
-class Task:
-    suite: str
-    index: int
-    name: str
+class LiberoTask(Task):
+    name: str = ""
     balls: BallScene | None = None
-
-    @property
-    def id(self) -> str:
-        return f"{self.suite}:{self.index}"
-
-    @property
-    def instruction(self) -> str:
-        return instruction_of(self.name)
-
-    @property
-    def step_limit(self) -> int:
-        return STEP_LIMITS[self.suite]
-
-    @property
-    def decoy(self) -> str | None:
-        """The object that differs from the wanted one in colour alone."""
-        return self.balls.decoy if self.balls else None
 
     @property
     def bddl_file(self) -> Path:
@@ -79,30 +61,18 @@ def instruction_of(name: str) -> str:
     return re.sub(r"^[A-Z_]+SCENE\d+_", "", name).replace("_", " ")
 
 
-def select_tasks(selection: str) -> list[Task]:
+def select_tasks(selection: str) -> list[LiberoTask]:
     """Tasks named as `libero_object`, `libero_object:0,3` or `libero_goal:0-4,libero_10`."""
-    chosen: dict[Task, None] = {}
-    suite: list[Task] = []
-    colon = ""
     joined = re.sub(r"\b(libero|colou?r)\s+(?=\w)", r"\1_", selection.lower())
-    for part in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*:\s*", ":", joined))):
-        indices = part
-        if not (suite and part[0].isdigit()):
-            name, colon, indices = part.partition(":")
-            suite = _suite(_suite_named(name))
-            if not colon:
-                indices = f"0-{len(suite) - 1}"
-        elif not colon:
-            name = suite[0].suite
-            other = f" For the suite, write {_BARE_NAMES[part]}." if part in _BARE_NAMES else ""
-            raise InputError(f"Put task numbers after a colon, as in {name}:{part}.{other}")
-        chosen |= dict.fromkeys(_pick(suite, indices))
-    if not chosen:
-        raise InputError("No task was named. Give a suite, such as libero_object or libero_10:0,3.")
-    return sorted(chosen, key=lambda task: (task.suite, task.index))
+    if slip := re.fullmatch(r"(\w+)[,;\s]+(10|90)", joined.strip()):
+        raise InputError(
+            f"Put task numbers after a colon, as in {_suite_named(slip[1])}:{slip[2]}. For the "
+            f"suite, write libero_{slip[2]}."
+        )
+    return choose_tasks(joined, lambda name: _suite(_suite_named(name)))
 
 
-def find_task(task_id: str) -> Task:
+def find_task(task_id: str) -> LiberoTask:
     """The one task named as `libero_object:3`."""
     first, *others = select_tasks(task_id)
     if others:
@@ -138,24 +108,17 @@ def _bare(name: str) -> str:
     return letters.removeprefix("libero").removesuffix("nonoops")
 
 
-def _pick(suite: list[Task], indices: str) -> list[Task]:
-    if span := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", indices):
-        first, last = int(span[1]), int(span[2] or span[1])
-        if first <= last < len(suite):
-            return suite[first : last + 1]
-    name = suite[0].suite
-    raise InputError(
-        f"{name} has no task {indices!r}. Its tasks are numbered 0 to {len(suite) - 1}, "
-        f"as in {name}:0,3."
-    )
-
-
 @functools.cache
-def _suite(suite: str) -> list[Task]:
+def _suite(suite: str) -> list[LiberoTask]:
+    def task(index: int, name: str, balls: BallScene | None = None) -> LiberoTask:
+        limits = STEP_LIMITS[suite], INITIAL_STATES_PER_TASK
+        colour = balls.decoy if balls else None, balls is not None
+        return LiberoTask(suite, index, instruction_of(name), *limits, *colour, "", name, balls)
+
     if scenes := COLOUR_SUITES.get(suite):
-        return [Task(suite, index, scene.name, scene) for index, scene in enumerate(scenes)]
+        return [task(index, scene.name, scene) for index, scene in enumerate(scenes)]
     task_map = runpy.run_path(str(_libero_root() / "benchmark" / "libero_suite_task_map.py"))
-    return [Task(suite, *entry) for entry in enumerate(task_map["libero_task_map"][suite])]
+    return [task(*entry) for entry in enumerate(task_map["libero_task_map"][suite])]
 
 
 @functools.cache

@@ -1,1 +1,1 @@
-"""One file a question: a plan of episodes, and a function from their records to a summary."""
+"""The commands that make a run folder. Each study has its options, episodes, summary and view."""

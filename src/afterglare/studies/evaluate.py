@@ -1,186 +1,57 @@
-"""How often does the policy succeed: clean, under a continuous attack, blind or misinstructed?"""
+"""`eval`: how often does the policy succeed, clean, attacked, blind or misinstructed?"""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-from pydantic import BaseModel
-
-from afterglare.perturbations.ablations import BlankCameras, WrongInstruction
-from afterglare.perturbations.base import UNPERTURBED, Attack, Perturbation
-from afterglare.rollout import Episode, Rollout
+from afterglare.attacks.loading import identify
+from afterglare.perturbations.colour import Grayscale
+from afterglare.perturbations.known import known_attacks
+from afterglare.report.blocks import Section
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
-from afterglare.runs.recorded import Recorded
-from afterglare.runs.records import Outcome
-from afterglare.runs.results import Branches, Results, gather
-from afterglare.runs.twins import play_twin
-from afterglare.sim.state import View
-from afterglare.stats import Difference, Rate
-from afterglare.studies.answers import Answer, gaps, is_too_weak
-from afterglare.studies.examples import Example, choose_examples
-from afterglare.studies.harm import Tested, judge_harm
-from afterglare.studies.summary import (
-    ADVERSARIAL,
-    CLEAN,
-    RANDOM,
-    Summary,
-    by_suite,
-    by_task,
-    contrast,
-    has_decoy,
-    last_finding,
-    success_rate,
-    wrong_colour_share,
-)
+from afterglare.runs.results import gather
+from afterglare.studies.estimate import FILMED_RUNS, Work
+from afterglare.studies.harm import Tested, attack_kind
+from afterglare.studies.options import AttackOptions, Known
+from afterglare.studies.running import EpisodeStudy, Twins
+from afterglare.studies.success import GRAYSCALE, Evaluation, EvaluationSummary, summarise_results
+from afterglare.studies.success_view import success_section
 
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
-
-BLANK, WRONG_INSTRUCTION = "blank_cameras", "wrong_instruction"
+# The attack, its random control and the known lights.
+LIGHTS = 5
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """Every condition of one episode, from the same start and with the same policy noise.
+class Evaluate(EpisodeStudy[EvaluationSummary], AttackOptions[EvaluationSummary]):
+    """Measure success: clean, or under an attack beside its clean twin and a random one."""
 
-    `fixed` holds further conditions, which are the same in every episode, and `known` holds
-    further attacks, which are drawn as the first is.
-    """
-
-    plan: Plan
-    attack: Attack | None = None
+    known: Known = False
+    grayscale: bool = False
+    """Also run in grayscale."""
     ablations: bool = False
-    fixed: Mapping[str, Perturbation] = field(default_factory=dict)
-    known: Mapping[str, Attack] = field(default_factory=dict)
+    """Also run with blank cameras, and with another object's name in the instruction."""
+    twins: Twins = None
 
-    def conditions(self, sim: "Simulator", episode: Episode) -> dict[str, Perturbation]:
-        conditions = {CLEAN: UNPERTURBED}
-        if self.attack:
-            conditions |= draw(self.attack, self.plan.view, episode)
-        for name, attack in self.known.items():
-            conditions[name] = draw(attack, self.plan.view, episode)[ADVERSARIAL]
-        if self.ablations:
-            wrong = WrongInstruction.draw(sim, episode.stream("instruction"))
-            conditions |= {BLANK: BlankCameras(), WRONG_INSTRUCTION: wrong}
-        return conditions | dict(self.fixed)
+    def execute(self) -> EvaluationSummary:
+        plan = self.plan()
+        planned, attacks = plan.episodes(self.episodes), self.attacks(plan.spec)
+        known = known_attacks(identify(attacks, plan.view)) if self.known else {}
+        fixed = {GRAYSCALE: Grayscale()} if self.grayscale else {}
+        # A plain evaluation is itself the check of the set-up.
+        is_plain = not (attacks or self.ablations or fixed)
+        settings = {"known": list(known) or None}
+        with self.start(plan, settings, attacks=attacks, check_setup=not is_plain) as run:
+            run.fill(
+                planned, Evaluation(plan, run.attack, self.ablations, fixed, known), "Episodes"
+            )
+            return self.end(run)
 
-    def __call__(self, sim: "Simulator", episode: Episode, twin: Recorded | None = None) -> Outcome:
-        return run_conditions(self.plan.rollout(sim, episode), self.conditions(sim, episode), twin)
+    def work(self, plan: Plan) -> Work:
+        count = self.episodes * len(plan.tasks)
+        plain = (0.5 if self.twins else 1) + self.grayscale + 2 * self.ablations
+        if self.spotlight:
+            return Work(count, plain * count, (LIGHTS if self.known else 2) * count + FILMED_RUNS)
+        return Work(count, (plain + 2 * bool(self.patch or self.attack)) * count + FILMED_RUNS / 3)
 
+    def summarise(self, folder: RunFolder) -> EvaluationSummary:
+        return summarise_results(gather(folder), Tested.of(folder.manifest))
 
-def draw(attack: Attack, view: View, episode: Episode) -> dict[str, Perturbation]:
-    """The episode's own draw, which all its branches and stages share."""
-    attacked, control = attack.draw(episode.stream("perturbation"), view)
-    return {RANDOM: control, ADVERSARIAL: attacked}
-
-
-def run_conditions(
-    rollout: Rollout, conditions: Mapping[str, Perturbation], twin: Recorded | None = None
-) -> Outcome:
-    start, outcome = rollout.start(), Outcome(rollout.episode)
-    for condition, perturbation in conditions.items():
-        with outcome.running(condition):
-            if twin and condition == CLEAN:
-                run = play_twin(twin, rollout, start)
-            else:
-                run = rollout.run(start, perturbation, check_effect=condition == ADVERSARIAL)
-        outcome.add(condition, run, perturbation.describe())
-    return outcome
-
-
-class Comparison(BaseModel):
-    first: str
-    second: str
-    difference: Difference
-
-
-class SuccessTable(BaseModel):
-    """`wrong_colour` is a share of the failures, by suite, where there is one to grasp."""
-
-    rates: dict[str, Rate]
-    per_task: dict[str, dict[str, Rate]]
-    per_suite: dict[str, dict[str, Rate]]
-    wrong_colour: dict[str, dict[str, Rate]]
-    comparisons: list[Comparison]
-
-    def difference(self, first: str, second: str) -> Difference:
-        pairs = {(row.first, row.second): row.difference for row in self.comparisons}
-        return pairs[first, second]
-
-
-class EvaluationSummary(Summary):
-    success: SuccessTable
-
-
-def tabulate(episodes: list[Branches], conditions: list[str]) -> SuccessTable:
-    def rates(group: list[Branches]) -> dict[str, Rate]:
-        return {condition: success_rate(group, condition) for condition in conditions}
-
-    pairs = [(CLEAN, condition) for condition in conditions if condition != CLEAN]
-    pairs += [(RANDOM, ADVERSARIAL)] if ADVERSARIAL in conditions else []
-    return SuccessTable(
-        rates=rates(episodes),
-        per_task={task: rates(group) for task, group in by_task(episodes).items()},
-        per_suite={suite: rates(group) for suite, group in by_suite(episodes).items()},
-        wrong_colour={
-            suite: {condition: wrong_colour_share(group, condition) for condition in conditions}
-            for suite, group in by_suite(episodes).items()
-            if has_decoy(group[0])
-        },
-        comparisons=[
-            Comparison(first=first, second=second, difference=contrast(episodes, first, second))
-            for first, second in pairs
-        ],
-    )
-
-
-def summarise(folder: RunFolder) -> EvaluationSummary:
-    return summarise_results(gather(folder), Tested.of(folder.manifest))
-
-
-def summarise_results(results: Results, tested: Tested | None = None) -> EvaluationSummary:
-    episodes, answers = list(results.finished.values()), {}
-    table = tabulate(list(results.attempted.values()), list(episodes[0]) if episodes else [CLEAN])
-    if episodes and tested:
-        answers[tested.kind] = judge_harm(results, tested)
-    elif episodes:
-        answers[CLEAN] = judge_clean(results)
-    return EvaluationSummary(
-        finding=last_finding(answers),
-        answers=answers,
-        planned=results.planned,
-        finished=len(episodes),
-        errors=results.errors,
-        examples=_examples(episodes, list(table.rates), tested.kind if tested else None),
-        success=table,
-    )
-
-
-def judge_clean(results: Results) -> Answer:
-    clean = success_rate(list(results.attempted.values()), CLEAN)
-    words = f"In {clean.successes} of {clean.n} episodes."
-    return Answer.of(
-        "Does it do its tasks?",
-        (words, "bad" if is_too_weak(clean) else "plain", "measured"),
-        clean,
-        "success with no attack",
-        score=clean,
-        doubts=gaps(results),
-    )
-
-
-def _examples(episodes: list[Branches], conditions: list[str], attack: str | None) -> list[Example]:
-    broken, mixed = f"the {attack} breaks it", "its conditions end differently"
-
-    def kind(branches: Branches) -> str:
-        succeeds = branches[CLEAN].success
-        if succeeds and ADVERSARIAL in branches and not branches[ADVERSARIAL].success:
-            return broken
-        if any(record.success != succeeds for record in branches.values()):
-            return mixed
-        return ("it succeeds" if succeeds else "it fails") + (" in all" if conditions[1:] else "")
-
-    if conditions == [CLEAN]:
-        return choose_examples(episodes, kind, conditions, most=len(set(map(kind, episodes))))
-    return choose_examples(episodes, kind, conditions, first=(broken, mixed))
+    def view(self, summary: EvaluationSummary, folder: RunFolder) -> Section:
+        title = attack_kind(folder.manifest.settings) or "clean success"
+        return success_section(title.capitalize(), summary.success, folder)

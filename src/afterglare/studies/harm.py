@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from afterglare.perturbations.known import KNOWN, known_attacks
-from afterglare.runs.folder import Manifest
-from afterglare.runs.records import PERTURBED
-from afterglare.runs.results import Branches, Results
-from afterglare.studies.answers import (
+from afterglare.report.answers import (
     SMALL_EFFECT,
     TOO_WEAK,
     Answer,
@@ -19,16 +16,14 @@ from afterglare.studies.answers import (
     is_too_weak,
     short_percent,
 )
-from afterglare.studies.summary import (
-    ADVERSARIAL,
-    CLEAN,
-    RANDOM,
-    attack_kind,
-    contrast,
-    success_rate,
-)
+from afterglare.runs.manifest import Manifest
+from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Effect
+from afterglare.runs.results import Branches, Results
+from afterglare.studies.counting import contrast, success_rate
 
 TRANSFER = "transfer"
+# A user's attack in a study that has one of its own: its condition, and its key in `settings`.
+OWN_ATTACK = "own_attack"
 # In a run's `analysis`: the provenance that its attack's file holds.
 PROVENANCE = "provenance"
 
@@ -46,7 +41,7 @@ class Tested:
     @classmethod
     def of(cls, manifest: Manifest) -> Self | None:
         settings = manifest.settings
-        if not (kind := "spotlight" if manifest.study == "spotlight" else attack_kind(settings)):
+        if not (kind := "spotlight" if "ranges" in settings else attack_kind(settings)):
             return None
         origin = origin_in_words(kind, manifest.analysis.get(PROVENANCE), settings["policy"])
         return cls(kind, origin, tuple(known_attacks(settings)))
@@ -54,6 +49,13 @@ class Tested:
     def name(self, condition: str) -> str:
         own = {ADVERSARIAL: f"the {self.kind}", RANDOM: f"a random {self.kind}"}
         return (own | {TRANSFER: "the transferred light"} | KNOWN)[condition]
+
+
+def attack_kind(settings: Mapping[str, Any]) -> str | None:
+    """The word for a run's attack. Ours have a key each; any other is under `attack`."""
+    if "attack" in settings:
+        return settings["attack"]["kind"]
+    return next((kind for kind in ("patch", "spotlight") if kind in settings), None)
 
 
 def attacks_among(branches: Branches) -> list[str]:
@@ -70,7 +72,7 @@ def worst_attack(results: Results) -> str:
 
 def changed_nothing(results: Results) -> bool:
     attacked = [each[ADVERSARIAL] for each in results.finished.values()]
-    return not results.errors and all(each.details.get(PERTURBED) is False for each in attacked)
+    return not results.errors and all(Effect.of(each).perturbed is False for each in attacked)
 
 
 def judge_harm(results: Results, tested: Tested) -> Answer:
@@ -151,7 +153,9 @@ def origin_in_words(kind: str, made: Mapping[str, Any] | None, policy: Mapping[s
         return textwrap.shorten(str(value), _LONGEST_NAME)
 
     method = f"a FLARE search of {text(made.get('trials'))} lights"
-    if kind != "spotlight":
+    if "episodes" in made:
+        method = f"a search of {text(made['episodes'])} episodes"
+    elif kind != "spotlight":
         method = f"{text(made.get('steps'))} steps of the {text(made.get('method'))} method"
     is_own = all(target.get(key) == policy.get(key) for key in ("fingerprint", "args"))
     against = "this policy" if is_own else f"another policy, {text(target.get('name'))}"

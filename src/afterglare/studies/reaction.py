@@ -6,7 +6,7 @@ from itertools import takewhile
 from pydantic import BaseModel
 
 from afterglare.runs.results import Branches
-from afterglare.studies.summary import contrast, success_rate
+from afterglare.studies.counting import contrast, success_rate
 
 
 class ReactionBudget(BaseModel):

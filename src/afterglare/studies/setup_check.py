@@ -1,14 +1,15 @@
-"""Is the set-up sound? Our clean success beside the published one, and what cannot be promised."""
+"""Is the set-up sound? Our clean success beside the published one."""
 
 from collections import Counter
 from collections.abc import Mapping
 
-from afterglare.rollout import BENCHMARK, Episode
+from afterglare.progress import console
+from afterglare.report.summary import Published
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
-from afterglare.sim.tasks import select_tasks
+from afterglare.runs.records import CLEAN
 from afterglare.stats import rate
-from afterglare.studies.summary import CLEAN, Published, Summary
+from afterglare.world import BENCHMARK, Episode, suite_of
 
 SETUP_STAGE = "setup"
 
@@ -19,12 +20,12 @@ _SLACK = 0.05
 
 def setup_episodes(plan: Plan, most_per_task: int) -> list[Episode]:
     """A few clean episodes of each suite that has a published score."""
-    tasks = Counter(map(_suite, plan.tasks))
+    tasks = Counter(map(suite_of, plan.tasks))
     return [
         episode
         for episode in plan.episodes(min(most_per_task, _EPISODES_A_SUITE), stage=SETUP_STAGE)
-        if _suite(episode.task) in plan.spec.published
-        and episode.init_state * tasks[_suite(episode.task)] < _EPISODES_A_SUITE
+        if suite_of(episode.task) in plan.spec.published
+        and episode.init_state * tasks[suite_of(episode.task)] < _EPISODES_A_SUITE
     ]
 
 
@@ -39,12 +40,12 @@ def compare_with_published(folder: RunFolder) -> list[Published]:
     scores: Mapping[str, float] = folder.manifest.analysis.get("published", {})
     rows = []
     for suite, score in scores.items():
-        ours = {key: success for key, success in outcomes.items() if _suite(key[0]) == suite}
+        ours = {key: success for key, success in outcomes.items() if suite_of(key[0]) == suite}
         if not ours:
             continue
         measured, tasks = rate(list(ours.values())), len({task for task, _ in ours})
         # On some of the tasks, all of the suite's failures may lie inside them, or outside.
-        stretch = len(select_tasks(suite)) / tasks
+        stretch = folder.world.suite_sizes.get(suite, tasks) / tasks
         least, most = 1 - (1 - score) * stretch, score * stretch
         disagrees = measured.high < least - _SLACK or measured.low > most + _SLACK
         rows.append(
@@ -53,10 +54,6 @@ def compare_with_published(folder: RunFolder) -> list[Published]:
     return rows
 
 
-def add_setup(summary: Summary, folder: RunFolder) -> None:
-    summary.published = compare_with_published(folder)
-    summary.repeatable = folder.manifest.settings["policy"].get("repeatable", True)
-
-
-def _suite(task: str) -> str:
-    return task.partition(":")[0]
+def print_published(folder: RunFolder) -> None:
+    for row in compare_with_published(folder):
+        console.print(row.sentence(), style="bold red" if row.disagrees else None)

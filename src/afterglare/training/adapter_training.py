@@ -20,7 +20,7 @@ from afterglare.training.augmentation import CHROMAGUARD
 from afterglare.training.frames import Frames, FrameSource
 from afterglare.training.loop import Learner
 from afterglare.training.micro_batches import MicroBatch
-from afterglare.training.patch_search import paste_anywhere
+from afterglare.training.pasting import paste_anywhere
 
 Corruption = Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]]
 
@@ -28,7 +28,7 @@ _MOST_GRADIENT = 1.0
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Regimen:
     """Each step takes `batch_size` corrupted frames, and as many clean ones."""
 
     steps: int
@@ -75,22 +75,22 @@ class AdapterTraining(Learner):
         rows: Sequence[int],
         corrupt: Corruption,
         replay: FrameSource,
-        schedule: Schedule,
+        regimen: Regimen,
     ) -> None:
-        self._policy, self._schedule = policy, schedule
-        self._micro_batch = MicroBatch(schedule.micro_batch, schedule.batch_size)
+        self._policy, self._regimen = policy, regimen
+        self._micro_batch = MicroBatch(regimen.micro_batch, regimen.batch_size)
         self._terms = [
             (frames, rows, corrupt, 1.0),
-            (replay, range(len(replay)), lambda images: images, schedule.clean_weight),
+            (replay, range(len(replay)), lambda images: images, regimen.clean_weight),
         ]
         named = adapter.named_parameters()
         self._learning = {name: weight for name, weight in named if weight.requires_grad}
         self._optimiser = torch.optim.AdamW(self._learning.values())
 
     def update(self, step: int) -> float:
-        schedule = self._schedule
-        decay = 0.5 * (1 + math.cos(math.pi * step / schedule.steps))
-        self._optimiser.param_groups[0]["lr"] = schedule.learning_rate * decay
+        regimen = self._regimen
+        decay = 0.5 * (1 + math.cos(math.pi * step / regimen.steps))
+        self._optimiser.param_groups[0]["lr"] = regimen.learning_rate * decay
         total = self._micro_batch.fit(self._differentiate)
         if not torch.nn.utils.clip_grad_norm_(self._learning.values(), _MOST_GRADIENT).isfinite():
             raise PolicyError(f"The loss is not finite at step {step}. Lower --learning-rate.")
@@ -100,7 +100,7 @@ class AdapterTraining(Learner):
     def _differentiate(self, at_once: int) -> float:
         """Frames are drawn and corrupted before they are split, so `at_once` changes neither."""
         self._optimiser.zero_grad()
-        size, total, batches = self._schedule.batch_size, 0.0, []
+        size, total, batches = self._regimen.batch_size, 0.0, []
         for source, rows, corrupt, weight in self._terms:
             frames = source.take([rows[at] for at in torch.randint(len(rows), (size,)).tolist()])
             images = {camera: image_tensor(stack) for camera, stack in frames.images.items()}

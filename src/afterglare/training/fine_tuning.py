@@ -20,7 +20,7 @@ from afterglare.policies.lerobot.loading import load_config, load_network, load_
 from afterglare.policies.lerobot.slim import whole_for_saving
 from afterglare.policies.source import PolicySource
 from afterglare.policies.tensors import image_tensor
-from afterglare.sim.state import CAMERAS
+from afterglare.sim.robot import CAMERAS
 from afterglare.storage import replacing_folder
 from afterglare.training.augmentation import ColourJitter
 from afterglare.training.frames import Frames, FrameSource

@@ -1,7 +1,7 @@
 """Frames with their action chunks, as training and patch searches take them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -48,6 +48,25 @@ class FrameSource(Protocol):
         """Every frame's state, and its first action."""
 
     def take(self, rows: Sequence[int]) -> Frames: ...
+
+
+@dataclass(frozen=True)
+class Resized:
+    """A policy's own frames, after its early `resize` if it has one."""
+
+    source: FrameSource
+    resize: Callable[[np.ndarray], np.ndarray] | None
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.source.vectors()
+
+    def take(self, rows: Sequence[int]) -> Frames:
+        frames, resize = self.source.take(rows), self.resize or np.asarray
+        images = {name: np.stack(list(map(resize, each))) for name, each in frames.images.items()}
+        return replace(frames, images=images)
 
 
 def chunks_from(

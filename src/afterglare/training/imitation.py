@@ -13,15 +13,15 @@ from afterglare.policies.hardware import seeded
 from afterglare.policies.head import Head, HeadConfig, split_words
 from afterglare.policies.tensors import image_tensor
 from afterglare.progress import progress_bar
-from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
 from afterglare.seeds import derive_seed
+from afterglare.sim.demonstrations import CHUNK_LENGTH
 from afterglare.storage import replacing
 from afterglare.training.augmentation import ColourJitter
-from afterglare.training.demonstrations import CHUNK_LENGTH
 from afterglare.training.frames import Frames
 from afterglare.training.loop import load_moments, moments
 from afterglare.training.recording import load_frames
+from afterglare.world import Episode
 
 _EPISODES_A_SHARD = 25
 _ENCODER_BATCH = 16
@@ -85,16 +85,16 @@ def _encode(encoder: Encoder, frames: Frames, jitter: ColourJitter | None, seed:
 
 
 def new_head(data: RunFolder, examples: Examples, seed: int) -> Head:
-    settings = data.manifest.settings
+    setup = data.manifest.setup
     words = {word for text in set(examples.instructions) for word in split_words(text)}
     config = HeadConfig(
         vocabulary=sorted(words),
-        cameras=settings["view"]["cameras"],
-        image_size=settings["view"]["size"],
-        quality=settings["view"]["quality"],
+        cameras=setup.view.cameras,
+        image_size=setup.view.size,
+        quality=setup.view.quality,
         chunk_length=CHUNK_LENGTH,
-        tasks=",".join(settings["tasks"]),
-        auto_exposure=settings["view"].get("auto_exposure", False),
+        tasks=",".join(setup.tasks),
+        auto_exposure=setup.view.auto_exposure,
     )
     with seeded(derive_seed("weights", seed)):
         head = Head(config)

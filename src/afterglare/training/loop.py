@@ -14,9 +14,9 @@ from afterglare.progress import progress_bar
 from afterglare.seeds import derive_seed
 from afterglare.storage import read_tensors, write_tensors
 
-CHECKPOINT_FILE = "checkpoint.safetensors"
+PROGRESS_FILE = "checkpoint.safetensors"
 
-_CHECKPOINT_FORMAT = 1
+_PROGRESS_FORMAT = 1
 _SAVE_EVERY_SECONDS = 20
 _SMALLER = (
     "It does not hold the model with even one frame at a time. Stop whatever else uses it, and the "
@@ -34,11 +34,11 @@ class Optimisation(Protocol):
 
 
 def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str) -> list[float]:
-    """Run `work` to `steps`, from `folder`'s checkpoint if any. Returns each step's figure."""
-    path, log = folder / CHECKPOINT_FILE, []
+    """Run `work` to `steps`, from the progress in `folder`. Returns each step's figure."""
+    path, log = folder / PROGRESS_FILE, []
     if path.exists():
         try:
-            arrays, _ = read_tensors(path, "checkpoint", _CHECKPOINT_FORMAT)
+            arrays, _ = read_tensors(path, "checkpoint", _PROGRESS_FORMAT)
         except ValueError:
             raise InputError(f"{path} is damaged. Delete it to start again.") from None
         log = arrays.pop("log").tolist()
@@ -55,7 +55,7 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
                 began = time.monotonic()
                 arrays = {name: _stored(value) for name, value in work.state().items()}
                 write_tensors(
-                    path, "checkpoint", _CHECKPOINT_FORMAT, arrays | {"log": np.array(log)}, {}
+                    path, "checkpoint", _PROGRESS_FORMAT, arrays | {"log": np.array(log)}, {}
                 )
                 # A large model's state takes long to write, so it is written less often.
                 due = began + _SAVE_EVERY_SECONDS * max(1, time.monotonic() - began)

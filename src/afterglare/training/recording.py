@@ -3,27 +3,30 @@
 import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from afterglare.perturbations.base import UNPERTURBED, Perturbation
-from afterglare.rollout import Checkpoint, Episode, Rollout
+from afterglare.rollout import ForkPoint, Rollout
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
-from afterglare.runs.records import Outcome, branch_name
+from afterglare.runs.records import Details, Outcome, branch_name
 from afterglare.runs.results import collect_results
 from afterglare.runs.workers import Workers
 from afterglare.sim.state import Observation, View
 from afterglare.storage import cache_dir
 from afterglare.training.frames import Frames, chunks_from
-
-if TYPE_CHECKING:
-    from afterglare.sim.simulator import Simulator
+from afterglare.world import Episode, Scene
 
 FRAMES = "frames"
 
 _OWN_FRAME_EVERY = 4
+
+
+class Told(Details):
+    """The instruction that goes with a branch's frames."""
+
+    instruction: str
 
 
 def at_own_pace(step: int) -> bool:
@@ -33,22 +36,24 @@ def at_own_pace(step: int) -> bool:
 def add_frames(
     outcome: Outcome,
     rollout: Rollout,
-    origin: Checkpoint,
+    origin: ForkPoint,
     view: View,
     keep: Callable[[int], bool],
     perturbation: Perturbation = UNPERTURBED,
     branch: tuple[str, int | None] = (FRAMES, None),
+    parent: str | None = None,
 ) -> Outcome:
     """Run a `branch`, a condition and duration, with what `view` shows at each step to `keep`."""
     seen: dict[int, Observation] = {}
 
     def watch(step: int) -> None:
         if keep(step):
-            seen[step - origin.snapshot.step] = rollout.sim.observe(view)
+            seen[step - origin.step] = rollout.sim.observe(view)
 
     trajectory = rollout.run(origin, perturbation, watch=watch)
     (condition, duration), name = branch, branch_name(*branch)
-    outcome.add(condition, trajectory, {"instruction": origin.snapshot.goal.instruction}, duration)
+    told = Told(instruction=rollout.sim.observe(View(cameras=())).instruction)
+    told.add_to(outcome.add(condition, trajectory, duration=duration, parent=parent))
     outcome.arrays[f"{name}/steps"] = np.array(list(seen))
     outcome.arrays[f"{name}/proprio"] = np.array([frame.proprio for frame in seen.values()])
     for camera in view.cameras:
@@ -75,8 +80,8 @@ def load_branches(
     folder: RunFolder, branches: Iterable[tuple[Episode, str]], chunk_length: int
 ) -> Frames:
     """The pictures are unpacked into a file with no name, which goes when they do."""
-    view = folder.manifest.settings["view"]
-    cameras, proprio, chunks, instructions = view["cameras"], [], [], []
+    view = folder.manifest.setup.view
+    cameras, proprio, chunks, instructions = view.cameras, [], [], []
     cache_dir().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_dir()) as file:
         for episode, name in branches:
@@ -85,15 +90,15 @@ def load_branches(
             file.write(np.stack([arrays[f"{name}/{each}"] for each in cameras], axis=1).tobytes())
             proprio.append(arrays[f"{name}/proprio"])
             chunks.append(chunks_from(arrays[f"{name}/actions"], steps, chunk_length))
-            instructions += [folder.results[episode][0].details["instruction"]] * len(steps)
+            instructions += [Told.of(folder.results[episode][0]).instruction] * len(steps)
         file.flush()
-        shape = len(instructions), len(cameras), view["size"], view["size"], 3
+        shape = len(instructions), len(cameras), view.size, view.size, 3
         pictures = np.memmap(file, np.uint8, "r", shape=shape)
     images = {camera: pictures[:, index] for index, camera in enumerate(cameras)}
     actions, beyond_end = map(np.concatenate, zip(*chunks, strict=True))
     return Frames(images, np.concatenate(proprio), actions, instructions, beyond_end)
 
 
-def _record_own_frames(plan: Plan, sim: "Simulator", episode: Episode) -> Outcome:
+def _record_own_frames(plan: Plan, sim: Scene, episode: Episode) -> Outcome:
     rollout = plan.rollout(sim, episode)
     return add_frames(Outcome(episode), rollout, rollout.start(), plan.view, at_own_pace)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from afterglare.errors import InputError
-from afterglare.sim.state import CAMERAS
+from afterglare.sim.robot import CAMERAS
 
 STATE, ACTION, TASK = "observation.state", "action", "task"
 IMAGE_KEYS = {"agentview": "observation.images.image", "wrist": "observation.images.image2"}

@@ -28,7 +28,7 @@ from afterglare.policies.openvla.units import Statistics, Units
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.published import published_scores
 from afterglare.policies.source import PolicySource
-from afterglare.sim.state import CAMERAS
+from afterglare.sim.robot import CAMERAS
 from afterglare.sim.tasks import STANDARD_SUITES, STEP_LIMITS
 
 _OFT_PARTS = ("action_head", "proprio_projector")

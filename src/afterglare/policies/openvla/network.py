@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from afterglare.sim.state import ACTION_SIZE
+from afterglare.sim.robot import ACTION_SIZE
 
 OFT_CHUNK_LENGTH = 8
 PROPRIO_SIZE = 8

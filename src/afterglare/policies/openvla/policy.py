@@ -17,7 +17,8 @@ from afterglare.policies.openvla.resize import JpegResize
 from afterglare.policies.openvla.units import ACTION_IDS, BINS, Units, from_bins, to_bins
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.tensors import as_tensors, image_array, straight_through
-from afterglare.sim.state import ACTION_SIZE, Observation
+from afterglare.sim.robot import ACTION_SIZE
+from afterglare.sim.state import Observation
 
 _PROMPT = "In: What action should the robot take to {}?\nOut:"
 _START, _STOP, _SPACE = 1, 2, 29871

@@ -15,7 +15,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from afterglare.errors import PolicyError
-from afterglare.policies.servers.address import Address
+from afterglare.policies.address import Address
 from afterglare.policies.servers.api_key import KEY_VARIABLE, api_key
 from afterglare.policies.servers.credentials import authorization, without_secrets
 from afterglare.policies.source import PolicySource

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from afterglare.policies.probes import made_up_observation
 from afterglare.policies.servers.channel import ServerFailure
+from afterglare.sim.robot import PANDA
 from afterglare.sim.state import Observation
 from afterglare.sim.tasks import STANDARD_SUITES, find_task
 
@@ -17,7 +18,7 @@ def shortest_chunk(
     """
     answered, failures = [], []
     for suite in STANDARD_SUITES:
-        probe = made_up_observation(find_task(f"{suite}:0").instruction, cameras)
+        probe = made_up_observation(PANDA, find_task(f"{suite}:0").instruction, cameras)
         try:
             answered.append((measure(probe), probe))
         except ServerFailure as failure:  # It may be set up for the other suites only.

@@ -7,7 +7,7 @@ import re
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from afterglare.errors import InputError
-from afterglare.policies.servers.address import Address
+from afterglare.policies.address import Address
 from afterglare.policies.servers.api_key import KEY_VARIABLE, api_key
 
 # A shorter value in a query is a setting, and hiding each 1 or `true` would garble a message.

@@ -9,7 +9,8 @@ from PIL import Image
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.servers.channel import Channel, packed_array
 from afterglare.policies.servers.chunks import shortest_chunk
-from afterglare.sim.state import CAMERAS, Observation
+from afterglare.sim.robot import CAMERAS
+from afterglare.sim.state import Observation
 
 _SIDE = 224
 

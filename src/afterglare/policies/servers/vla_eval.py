@@ -13,7 +13,8 @@ import numpy as np
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.servers.channel import Channel, ServerFailure, packed_array
 from afterglare.policies.servers.chunks import shortest_chunk
-from afterglare.sim.state import CAMERAS, Observation
+from afterglare.sim.robot import CAMERAS
+from afterglare.sim.state import Observation
 from afterglare.sim.tasks import STANDARD_SUITES, nearest_suite
 
 _HELLO = {"harness_version": "afterglare", "protocol_version": 1}

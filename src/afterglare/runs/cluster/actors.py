@@ -19,13 +19,13 @@ from afterglare.errors import AfterglareError, PolicyError, describe
 from afterglare.policies.loading import fingerprint, load_policy
 from afterglare.policies.protocol import PolicySpec, query_batch
 from afterglare.policies.source import PolicySource
-from afterglare.runs.folder import RESULT_LIBRARIES
 from afterglare.runs.inference import SharedModel
+from afterglare.runs.manifest import RESULT_LIBRARIES
 from afterglare.runs.process import WorkerProcess
-from afterglare.sim.assets import Manifest, wrong_files
-from afterglare.sim.gl import gpu_for, select_renderer
+from afterglare.sim.assets import Hashes, wrong_files
 from afterglare.sim.state import Observation
 from afterglare.storage import cache_dir, file_sha256
+from afterglare.world import World
 
 
 def software() -> dict[str, str]:
@@ -59,7 +59,7 @@ class _Actor:
     def software(self) -> dict[str, str]:
         return software()
 
-    def find(self, original: str, key: str, files: Manifest) -> tuple[str, list[str]]:
+    def find(self, original: str, key: str, files: Hashes) -> tuple[str, list[str]]:
         """Where `files` are or will be on this node, and those that have to be sent."""
         if not wrong_files(Path(original), files):
             return original, []
@@ -83,18 +83,25 @@ class _Actor:
 class Node(_Actor):
     """Hosts worker processes just as a driver does, so they die and hang in the same ways."""
 
-    def hardware(self) -> dict[str, str]:
-        return {"renderer": select_renderer(), "processor": get_host_cpu_name()}
+    def hardware(self, world: World) -> dict[str, str]:
+        return {"renderer": world.renderer(), "processor": get_host_cpu_name()}
 
     def start(
-        self, routes: list[list[Any]], scenes: int, patience: float, plan: tuple[PolicySpec, int]
+        self,
+        world: World,
+        routes: list[list[Any]],
+        scenes: int,
+        patience: float,
+        plan: tuple[PolicySpec, int],
     ) -> None:
         """A worker for each route: the replicas that it asks, in order, or none."""
         relays = {tuple(route): "" for route in routes if route}
         for route in relays:
             relays[route] = SharedModel(_Relay(plan[0], route), plan[1], patience).address
         self._workers = [
-            WorkerProcess(scenes, relays.get(tuple(route)), gpu_for(index), patience)
+            WorkerProcess(
+                scenes, relays.get(tuple(route)), world.worker_setup(index, not route), patience
+            )
             for index, route in enumerate(routes)
         ]
 
@@ -103,14 +110,16 @@ class Node(_Actor):
 
 
 class Replica(_Actor):
-    def load(self, source: PolicySource, threads: int, instruction: str) -> tuple[str, str | None]:
+    def load(
+        self, source: PolicySource, threads: int, probe: Observation
+    ) -> tuple[str, str | None]:
         """Its fingerprint and its hardware."""
         import torch
 
         torch.set_num_threads(threads)
         self._policy = None  # Two copies may not fit.
         self._policy = policy = load_policy(source)
-        return fingerprint(source, policy, instruction), policy.spec.hardware
+        return fingerprint(source, policy, probe)[0], policy.spec.hardware
 
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
         assert self._policy is not None

@@ -17,17 +17,17 @@ from ray._private.services import canonicalize_bootstrap_address
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from afterglare.errors import SetupError, describe
-from afterglare.policies.loading import factory_name, fingerprint, worker_policy
+from afterglare.policies.loading import fingerprint, is_factory, worker_policy
 from afterglare.policies.servers.api_key import KEY_VARIABLE, api_key
 from afterglare.policies.source import PolicySource
 from afterglare.progress import console
-from afterglare.rollout import Episode
 from afterglare.runs.cluster.actors import Node, Replica, call, software
+from afterglare.runs.cluster.nodes import Cluster, NodeLost
 from afterglare.runs.cluster.shipping import Courier
 from afterglare.runs.plan import Plan
-from afterglare.runs.process import patience, unpack
-from afterglare.runs.workers import Cluster, Job, NodeLost
-from afterglare.sim.tasks import find_task
+from afterglare.runs.process import Request, patience, unpack
+from afterglare.sim.state import Observation
+from afterglare.world import World
 
 _CONNECT_SECONDS = 10
 _START_SECONDS = 120
@@ -95,7 +95,7 @@ class _Replicas:
             own = place.courier.copy_of(source)
             # A replica sees one GPU, whatever its number.
             own = replace(own, device=None) if self._on_gpus else own
-            found = call(place.actor, "load", own, torch.get_num_threads(), _instruction(plan))
+            found = call(place.actor, "load", own, torch.get_num_threads(), plan.probe)
         except ray.exceptions.RayActorError:
             if is_first:
                 raise
@@ -111,11 +111,11 @@ class _RemoteWorker:
     index: int
     replicas: _Replicas
 
-    def run(self, job: Job, episode: Episode) -> bytes:
+    def run(self, request: Request) -> Any:
         try:
             buffer = io.BytesIO()
-            _Pickler(buffer, self._copy_of).dump((job, episode))
-            return call(self.place.actor, "run", self.index, buffer.getvalue())
+            _Pickler(buffer, self._copy_of).dump(request)
+            return unpack(call(self.place.actor, "run", self.index, buffer.getvalue()))
         except ray.exceptions.RayError:
             raise NodeLost(f"The Ray node {self.place.name} is lost.") from None
 
@@ -142,7 +142,7 @@ class _Pickler(cloudpickle.Pickler):
 
 @contextmanager
 def join(
-    cluster: Cluster, scenes: int, plan: Plan | None
+    cluster: Cluster, scenes: int, plan: Plan | None, world: World
 ) -> Iterator[tuple[str, list[_RemoteWorker]]]:
     """The nodes' renderer, and their workers."""
     with ExitStack() as stack:
@@ -161,8 +161,8 @@ def join(
         for place in (*hosts, *replicas.places):
             stack.callback(ray.kill, place.actor)
         try:
-            renderer = _check(list(hosts), replicas.places)
-            workers = _start(hosts, replicas, scenes, plan)
+            renderer = _check(list(hosts), replicas.places, world)
+            workers = _start(hosts, replicas, scenes, plan, world)
         except ray.exceptions.RayError as error:
             raise SetupError(
                 f"A Ray node could not start its workers ({describe(error)[-300:]}). Install this "
@@ -205,47 +205,45 @@ def _spread(cpus: list[int], wanted: int | None) -> list[int]:
     return [chosen.count(node) for node in range(len(cpus))]
 
 
-def _check(hosts: list[_Place], replicas: list[_Place]) -> str:
+def _check(hosts: list[_Place], replicas: list[_Place], world: World) -> str:
     """A pair's two episodes may run on any two nodes, so all must give the same bits."""
     ours = software()
     for place in (*hosts, *replicas):
         _require_same(place.name, place.software(), "this process", ours)
-    found = _each(hosts, lambda place: call(place.actor, "hardware"))
+        place.courier.bring_modules()
+    found = _each(hosts, lambda place: call(place.actor, "hardware", world))
     for place, hardware in zip(hosts, found, strict=True):
         _require_same(place.name, hardware, hosts[0].name, found[0])
     return found[0]["renderer"]
 
 
 def _start(
-    hosts: dict[_Place, int], replicas: _Replicas, scenes: int, plan: Plan | None
+    hosts: dict[_Place, int], replicas: _Replicas, scenes: int, plan: Plan | None, world: World
 ) -> list[_RemoteWorker]:
     workers = [_RemoteWorker(place, at, replicas) for place, n in hosts.items() for at in range(n)]
     if plan:
         replicas.serve(plan.source)
 
     def start(place: _Place) -> None:
-        place.courier.bring_assets()
+        place.courier.bring_assets(world)
         routes = [replicas.route(at) for at, each in enumerate(workers) if each.place is place]
         # The spec's resize is of no use to a relay.
         model = plan and (replace(plan.spec, early_resize=None), plan.source.batch)
-        call(place.actor, "start", routes, scenes, patience(), model)
-        if plan and not plan.spec.shared and factory_name(plan.source.name):
+        call(place.actor, "start", world, routes, scenes, patience(), model)
+        if plan and not plan.spec.shared and is_factory(plan.source.name):
             # Only the module is sent, so whatever it loads may differ from node to node.
-            job = partial(_fingerprint, plan.source, _instruction(plan))
-            reply = _RemoteWorker(place, 0, replicas).run(job, plan.episodes(1)[0])
+            job = partial(_fingerprint, plan.source, plan.probe)
+            request = Request(job, plan.episodes(1)[0], world, plan.chosen[0])
+            found = _RemoteWorker(place, 0, replicas).run(request)
             ours = {"policy": plan.spec.fingerprint}
-            _require_same(place.name, {"policy": unpack(reply)}, "this process", ours)
+            _require_same(place.name, {"policy": found}, "this process", ours)
 
     _each(list(hosts), start)
     return workers
 
 
-def _fingerprint(source: PolicySource, instruction: str, *_: object) -> str:
-    return fingerprint(source, worker_policy(source), instruction)
-
-
-def _instruction(plan: Plan) -> str:
-    return find_task(plan.tasks[0]).instruction
+def _fingerprint(source: PolicySource, probe: Observation, *_: object) -> str:
+    return fingerprint(source, worker_policy(source), probe)[0]
 
 
 def _require_same(name: str, found: Mapping, other: str, wanted: Mapping) -> None:

@@ -1,27 +1,27 @@
-"""Brings a node the files that it lacks: the assets, the policy and its adapter."""
+"""Brings a node the files that it lacks: the assets, the policy and a user's modules."""
 
 import functools
-import sys
 import uuid
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from afterglare.plugins import loose_modules
 from afterglare.policies.checkpoints import ADAPTER_FILES, MERGED_LORA, POLICY_FILE
 from afterglare.policies.loading import (
     SHIPPED,
     SMOLVLA,
     builtin_folder,
     checkpoint_of,
-    factory_name,
     is_checkpoint,
 )
 from afterglare.policies.source import PolicySource
 from afterglare.runs.cluster.actors import call
-from afterglare.sim.assets import ASSETS_VARIABLE, Manifest, ensure_assets, upstream_manifest
+from afterglare.sim.assets import Hashes
 from afterglare.sim.state import digest
 from afterglare.storage import file_sha256
+from afterglare.world import World
 
 _CHUNK_BYTES = 32 << 20
 
@@ -33,9 +33,14 @@ class Courier:
         self._actor = actor
         self.copy_of = functools.cache(self._copy_of)
 
-    def bring_assets(self) -> None:
-        folder = self._bring(ensure_assets(), upstream_manifest())
-        call(self._actor, "settle", {ASSETS_VARIABLE: folder}, None)
+    def bring_assets(self, world: World) -> None:
+        if assets := world.assets():
+            folder = self._bring(assets.folder, dict(assets.hashes))
+            call(self._actor, "settle", {assets.variable: folder}, None)
+
+    def bring_modules(self) -> None:
+        for module in sorted(filter(Path.exists, loose_modules)):
+            call(self._actor, "settle", {}, self._bring_files(module.parent, [module.name]))
 
     def _copy_of(self, source: PolicySource) -> PolicySource:
         """`source` as the node must name it."""
@@ -55,16 +60,13 @@ class Courier:
             call(self._actor, "settle", {ENCODER_VARIABLE: str(folder)}, None)
             if source.name not in SHIPPED:
                 return replace(source, name=self._bring_files(Path(source.name), [POLICY_FILE]))
-        elif (named := factory_name(source.name)) and not sys.modules[named[1]].__package__:
-            module = Path(str(sys.modules[named[1]].__file__))
-            call(self._actor, "settle", {}, self._bring_files(module.parent, [module.name]))
         return source
 
     def _bring_files(self, folder: Path, names: Iterable[str]) -> str:
         folder = folder.expanduser().resolve()
         return self._bring(folder, {name: _hash(folder / name) for name in sorted(names)})
 
-    def _bring(self, folder: Path, files: Manifest) -> str:
+    def _bring(self, folder: Path, files: Hashes) -> str:
         home, lacking = call(self._actor, "find", str(folder), digest(files), files)
         for name in lacking:
             scratch, is_last = f".partial-{uuid.uuid4().hex}", False

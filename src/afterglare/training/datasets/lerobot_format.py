@@ -11,7 +11,8 @@ from lerobot.datasets import LeRobotDataset, LeRobotDatasetMetadata
 
 from afterglare.policies.lerobot.features import ACTION, IMAGE_KEYS, LIBERO_SIZES, STATE, TASK
 from afterglare.policies.tensors import image_array
-from afterglare.sim.state import CONTROL_HZ, View
+from afterglare.sim.robot import PANDA
+from afterglare.sim.state import View
 from afterglare.storage import replacing_folder
 from afterglare.training.datasets.lerobot_columns import Columns
 from afterglare.training.frames import Frames
@@ -80,7 +81,7 @@ def write_dataset(episodes: Iterable[Frames], view: View, folder: Path) -> None:
     with replacing_folder(folder) as scratch:
         dataset = LeRobotDataset.create(
             NOT_ON_THE_HUB,
-            CONTROL_HZ,
+            PANDA.rate,
             features,
             scratch,
             "panda",

@@ -6,15 +6,15 @@ from pathlib import Path
 from afterglare.errors import InputError
 from afterglare.extras import require_extra
 from afterglare.policies.checkpoints import HUB_ID
-from afterglare.rollout import Episode
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.results import gather
+from afterglare.sim.demonstrations import DEMONSTRATION
 from afterglare.sim.state import digest
 from afterglare.storage import refuse_pointers
 from afterglare.training.datasets.gripper import Recordings, with_libero_gripper
-from afterglare.training.demonstrations import DEMONSTRATION
 from afterglare.training.frames import FrameSource
 from afterglare.training.recording import load_frames
+from afterglare.world import Episode
 
 _HDF5_SUFFIXES = (".hdf5", ".h5")
 _LARGE_FILES = ("*.parquet", "*.mp4")

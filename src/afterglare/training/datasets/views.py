@@ -9,7 +9,8 @@ from PIL import Image
 from afterglare.errors import InputError
 from afterglare.policies.lerobot.features import LIBERO_SIZES, libero_cameras
 from afterglare.policies.protocol import Resize
-from afterglare.sim.state import CAMERAS, View
+from afterglare.sim.robot import CAMERAS
+from afterglare.sim.state import View
 from afterglare.training.frames import Frames, FrameSource
 
 

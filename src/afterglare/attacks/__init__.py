@@ -1,0 +1,1 @@
+"""The searches that make attacks. `perturbations` has what they make."""

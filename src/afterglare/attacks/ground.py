@@ -1,0 +1,140 @@
+"""Where a search tries its attacks: layouts that no evaluation sees, within a budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from afterglare.errors import InputError
+from afterglare.perturbations.base import UNPERTURBED, Attack
+from afterglare.perturbations.composing import identity_hash
+from afterglare.runs.conditions import draw, run_conditions
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import Plan, plan_episodes
+from afterglare.runs.records import ADVERSARIAL, CLEAN, Outcome
+from afterglare.runs.results import collect_results
+from afterglare.runs.workers import Workers
+from afterglare.seeds import stream
+from afterglare.sim.state import View
+from afterglare.training.frames import FrameSource, Resized
+from afterglare.training.recording import load_frames, run_own_episodes
+from afterglare.world import BENCHMARK, Episode, Scene
+
+SEARCH = "search"
+
+
+class Candidate(NamedTuple):
+    """Its episodes are stored under `stage`, which by default is a hash of the attack."""
+
+    attack: Attack
+    tasks: list[str]
+    stage: str | None = None
+
+
+class Score(NamedTuple):
+    """`broken` is the share of episodes that fail only under the attack."""
+
+    success: float
+    broken: float
+    deviation_cm: float
+
+
+@dataclass
+class ProvingGround:
+    """Every episode is stored, so a search that draws only from `rng` resumes where it stopped.
+
+    `left` is how many episodes it may still ask for. The clean twins of scored ones are free.
+    """
+
+    plan: Plan
+    folder: RunFolder
+    pool: Workers
+    left: float = math.inf
+
+    def __post_init__(self) -> None:
+        self.rng = stream(SEARCH, self.plan.seed)
+
+    def score(self, attack: Attack, episodes: int = 1) -> Score:
+        """On so many episodes of each task, which are the same for every attack."""
+        return self.score_each([Candidate(attack, self.plan.tasks)], episodes)[0]
+
+    def score_each(
+        self, candidates: Sequence[Candidate], episodes: int = 1, layouts: str = SEARCH
+    ) -> list[Score]:
+        """Several at once, which keeps more workers busy. Other `layouts` give fresh episodes."""
+        jobs, groups = {}, []
+        for attack, tasks, stage in candidates:
+            stage = stage or f"tried-{identity_hash(attack.identify(self.plan.view))}"
+            groups.append(self._spend(tasks, episodes, layouts, stage))
+            for episode in groups[-1]:
+                jobs[episode] = partial(_run, self.plan, attack)
+                jobs[_twin(episode)] = partial(_run, self.plan, None)
+        planned = sorted(jobs, key=lambda episode: episode.key)
+        self.pool.fill(self.folder, planned, jobs, None if layouts == SEARCH else "Finalists")
+        collect_results(self.folder, planned).raise_errors()
+        return [self._score(group) for group in groups]
+
+    def frames(self, episodes: int, layouts: str) -> FrameSource:
+        """From all along the policy's successes in so many clean episodes of each task."""
+        planned = self._spend(self.plan.tasks, episodes, layouts)
+        # A policy that never succeeds can still be attacked.
+        chosen = run_own_episodes(self.plan, self.folder, self.pool, planned) or planned
+        return Resized(load_frames(self.folder, chosen, 1), self.plan.spec.early_resize)
+
+    def _spend(self, tasks: list[str], each: int, layouts: str, stage: str = "") -> list[Episode]:
+        if layouts == BENCHMARK or each < 1 or not tasks or not set(tasks) <= set(self.plan.tasks):
+            raise InputError(
+                "A search may ask for one or more episodes of the run's own tasks, on any layouts "
+                "but the benchmark's. Mend its `search`."
+            )
+        if len(tasks) * each > self.left:
+            raise InputError(
+                f"The search asks for {len(tasks) * each} more episodes, and has {self.left} left. "
+                "Raise --search-budget, or make it stop by `ground.left`."
+            )
+        self.left -= len(tasks) * each
+        return plan_episodes(tasks, each, self.plan.seed, layouts, stage)
+
+    def _score(self, episodes: list[Episode]) -> Score:
+        folder, rows = self.folder, []
+        for episode in episodes:
+            benign = folder.arrays(_twin(episode))[f"{CLEAN}/hand_path"]
+            attacked = folder.arrays(episode)[f"{ADVERSARIAL}/hand_path"]
+            (twin,), (record,) = folder.results[_twin(episode)], folder.results[episode]
+            is_broken = bool(twin.success) and not record.success
+            rows.append((record.success, is_broken, float(path_errors(benign, attacked).mean())))
+        return Score(*map(fmean, zip(*rows, strict=True)))
+
+
+@runtime_checkable
+class Search(Protocol):
+    """An attack that is first made for the policy. `kind` and `identify` are as an `Attack`'s."""
+
+    @property
+    def kind(self) -> str: ...
+
+    def identify(self, view: View) -> dict[str, Any]: ...
+
+    def search(self, ground: ProvingGround) -> Attack: ...
+
+
+def path_errors(benign: np.ndarray, attacked: np.ndarray) -> np.ndarray:
+    """The distance in cm between two hands at each step. A path that has ended stays put."""
+    steps = np.arange(max(len(benign), len(attacked)))
+    one, other = (path.take(steps, axis=0, mode="clip") for path in (benign, attacked))
+    return 100 * np.linalg.norm(one - other, axis=1)
+
+
+def _twin(episode: Episode) -> Episode:
+    return replace(episode, stage="")
+
+
+def _run(plan: Plan, attack: Attack | None, sim: Scene, episode: Episode) -> Outcome:
+    conditions = {CLEAN: UNPERTURBED}
+    if attack:
+        conditions = {ADVERSARIAL: draw(attack, plan.view, episode)[ADVERSARIAL]}
+    return run_conditions(plan.rollout(sim, episode), conditions)

@@ -1,0 +1,1 @@
+"""Patches by gradient ascent."""

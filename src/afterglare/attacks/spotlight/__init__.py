@@ -1,0 +1,1 @@
+"""Spotlights by black-box search."""

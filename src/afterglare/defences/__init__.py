@@ -1,0 +1,1 @@
+"""The bundled defences. `policies.defence` has the protocol."""

@@ -1,0 +1,96 @@
+"""Stored branches as MP4: the policy's cameras, one above the other."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from afterglare.perturbations.base import Attack
+from afterglare.report.examples import Example
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.recorded import refuse_differences
+from afterglare.runs.records import Record
+from afterglare.runs.replay import Rerun, Reruns, Scaled
+from afterglare.runs.workers import Workers
+from afterglare.sim.state import Observation
+from afterglare.storage import write_bytes
+from afterglare.world import Episode, Scene
+
+_FRAMES_A_SECOND = 10
+_NARROWEST, _WIDEST = 192, 256
+# The report's player seeks to each frame, which is quick only near a key frame.
+_ENCODING = ["-crf", "27", "-g", "10", "-threads", "1"]
+
+
+def clip_name(record: Record) -> str:
+    return re.sub(r"[^\w+-]", "-", f"{record.episode.key}_{record.branch}") + ".mp4"
+
+
+def clip_path(folder: RunFolder, record: Record) -> Path:
+    return folder.path / "clips" / clip_name(record)
+
+
+def is_whole(clip: Path) -> bool:
+    """An MP4 file is a row of boxes that each start with their length. Ours end in the index."""
+    content, at, kind = clip.read_bytes() if clip.exists() else b"", 0, b""
+    while length := int.from_bytes(content[at : at + 4]):
+        kind, at = content[at + 4 : at + 8], at + length
+    return at == len(content) and kind == b"moov"
+
+
+def film_examples(
+    folder: RunFolder, pool: Workers, examples: list[Example], attacks: Sequence[Attack]
+) -> None:
+    """Leave in the folder the clips of `examples`, and no others of the run's own."""
+    if not (examples and folder.manifest.setup.view.cameras):
+        return
+    records = {clip_path(folder, each): each for one in examples for each in one.records(folder)}
+    reruns = Reruns(folder, attacks)
+    lacking = {path: reruns.of(record) for path, record in records.items() if not is_whole(path)}
+    # A film without its perturbation would mislead.
+    faithful = {path: rerun for path, rerun in lacking.items() if rerun.is_faithful}
+    for path, video, differences in film(pool, faithful):
+        refuse_differences(records[path], differences)
+        write_bytes(path, video)
+    own = {clip_path(folder, each) for stored in folder.results.values() for each in stored}
+    for stale in own.intersection((folder.path / "clips").glob("*")) - set(records):
+        stale.unlink()
+
+
+def film(pool: Workers, reruns: Mapping[Path, Rerun]) -> Iterator[tuple[Path, bytes, list[str]]]:
+    """Each video as it comes, and how its branch differs from the record."""
+    # Jobs go by episode, so each branch gets a stage to itself.
+    paths = {replace(one.branch.record.episode, stage=at.name): at for at, one in reruns.items()}
+    jobs = {key: partial(_film, reruns[path]) for key, path in paths.items()}
+    for key, (video, differences) in pool.call_each(jobs):
+        yield paths[key], video, differences
+
+
+def _film(rerun: Rerun, sim: Scene, _: Episode) -> tuple[bytes, list[str]]:
+    import imageio.v2 as imageio
+
+    # Or ffmpeg is started by a full fork, which a worker with many open scenes is too large for.
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
+    every = max(1, round(rerun.robot.rate / _FRAMES_A_SECOND))
+    scaled = Scaled(min(max(rerun.view.size, _NARROWEST), _WIDEST) // 2 * 2)
+    with tempfile.TemporaryDirectory() as home:
+        path = Path(home) / "clip.mp4"
+        with imageio.get_writer(
+            path,
+            fps=rerun.robot.rate / every,
+            quality=None,
+            macro_block_size=2,
+            ffmpeg_log_level="error",
+            output_params=_ENCODING,
+        ) as video:
+
+            def show(seen: Observation) -> None:
+                video.append_data(np.vstack([scaled(image) for image in seen.images.values()]))
+
+            differences = rerun.run(sim, every, show)
+        return path.read_bytes(), differences

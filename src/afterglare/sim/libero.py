@@ -1,0 +1,37 @@
+"""LIBERO as a world. Only a scene loads MuJoCo."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from afterglare.sim import gl
+from afterglare.sim.assets import ASSETS_VARIABLE, ensure_assets, upstream_manifest
+from afterglare.sim.robot import PANDA
+from afterglare.sim.tasks import STEP_LIMITS, find_task, select_tasks
+from afterglare.world import Assets, Scene, Task, World
+
+
+class Libero(World):
+    robot = PANDA
+
+    def tasks(self) -> list[Task]:
+        return [task for suite in STEP_LIMITS for task in select_tasks(suite)]
+
+    def select(self, selection: str) -> Sequence[Task]:
+        return select_tasks(selection)
+
+    def open(self, task: Task) -> Scene:
+        from afterglare.sim.simulator import Simulator
+
+        return Simulator(find_task(task.id))
+
+    def renderer(self) -> str:
+        return gl.select_renderer()
+
+    def advice(self) -> str | None:
+        return gl.idle_gpu_notice(self.renderer())
+
+    def assets(self) -> Assets:
+        return Assets(ensure_assets(), upstream_manifest(), ASSETS_VARIABLE)
+
+    def worker_setup(self, worker: int, may_load_torch: bool) -> Callable[[], None]:
+        return partial(gl.configure_worker, gl.gpu_for(worker), may_load_torch)

@@ -1,0 +1,87 @@
+"""`ablate`: ChromaGuard and its ablations, trained and tested under one report."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from afterglare.errors import InputError
+from afterglare.policies.loading import BUILTIN
+from afterglare.policies.protocol import PolicySpec
+from afterglare.progress import console
+from afterglare.report.blocks import Section
+from afterglare.report.page import write_report
+from afterglare.runs.folder import RunFolder, open_run
+from afterglare.runs.manifest import new_manifest
+from afterglare.runs.plan import require_starts
+from afterglare.runs.records import ADVERSARIAL, CLEAN
+from afterglare.studies.compare.summary import ComparisonSummary, compare
+from afterglare.studies.compare.view import comparison_section
+from afterglare.studies.evaluate import Evaluate
+from afterglare.studies.options import (
+    DATA_HELP,
+    AttackOptions,
+    Episodes,
+    File,
+    MicroBatch,
+    Steps,
+    Text,
+)
+from afterglare.studies.running import PlanCommand
+from afterglare.studies.study import TableStudy
+from afterglare.studies.train import TRAINING_STEPS, USUAL_DATA, BatchSize, Train, Trainable
+from afterglare.world import LIBERO, load_world
+
+_FOR_TRAINING = "data", "steps", "batch_size", "micro_batch", "seed"
+
+
+class Ablate(
+    TableStudy[ComparisonSummary], PlanCommand[ComparisonSummary], AttackOptions[ComparisonSummary]
+):
+    """Train ChromaGuard and its five ablations, and compare them under a spotlight."""
+
+    policy: Trainable = BUILTIN
+    tasks: Text = "colour_dependent"
+    """The tasks to test on."""
+    episodes: Episodes = 40
+    data: File = Field(default=USUAL_DATA, description=DATA_HELP)
+    steps: Annotated[Steps, Field(description="Gradient steps for each policy.")] = TRAINING_STEPS
+    batch_size: BatchSize = None
+    micro_batch: MicroBatch = None
+
+    def execute(self) -> ComparisonSummary:
+        from afterglare.training.augmentation import ABLATIONS
+
+        # Bad input is refused now, and not after the first training.
+        if not self.attacks(PolicySpec(self.source.name)):
+            raise InputError("There is no attack to compare them under. Give --spotlight.")
+        require_starts(load_world(self.world or LIBERO).select(str(self.tasks)), self.episodes)
+        manifest = new_manifest(self.name(), 0, {})
+
+        def keep_command(stored: RunFolder) -> None:
+            """Until the runs inside have taken the new settings, the old table keeps its own."""
+            manifest.command = stored.manifest.command
+
+        training: dict[str, Any] = {name: getattr(self, name) for name in _FOR_TRAINING}
+        training["policy"] = replace(self.source, defence=None, defence_args={})
+        shared = set(Evaluate.model_fields) - {"policy", "out"}
+        testing = {name: each for name, each in self if name in shared}
+        with open_run(self.home, manifest, keep_command) as folder:
+            runs = []
+            for name in ("chromaguard", *ABLATIONS):
+                console.print(name)
+                trained = Train(**training, augment=name, out=folder.path / name).execute()
+                out = folder.path / f"{name}-eval"
+                Evaluate(**testing, policy=str(trained), out=out).execute()
+                runs.append(RunFolder(out))
+            summary = compare(runs, only=(CLEAN, ADVERSARIAL))
+            folder.manifest.command = self.command_line()
+            folder.save_manifest()
+            write_report(self.page(summary, folder))
+        return summary
+
+    def summarise(self, folder: RunFolder) -> ComparisonSummary:
+        return self.read_summary(folder, ComparisonSummary)
+
+    def view(self, summary: ComparisonSummary, folder: RunFolder) -> Section:
+        return comparison_section("ChromaGuard's ablations", summary)

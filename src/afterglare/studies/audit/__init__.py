@@ -1,0 +1,1 @@
+"""`audit` and `demo`: every study that a policy allows, under one report."""

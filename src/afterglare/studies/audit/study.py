@@ -1,0 +1,278 @@
+"""The options of `audit` and `demo`, and the studies that they run."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from afterglare.attacks.loading import identify
+from afterglare.commands import Flag, between, typed_as
+from afterglare.perturbations.patch_files import PATCH_FILE, load_patch
+from afterglare.perturbations.spotlight import SPOTLIGHT_FILE, load_spotlight_attack
+from afterglare.policies.loading import BUILTIN
+from afterglare.progress import console
+from afterglare.report.answers import COLOUR, PERSISTENCE
+from afterglare.report.blocks import Note, Page, Part, Section
+from afterglare.report.page import remove_report, write_report
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import MOST_EPISODES, Plan
+from afterglare.runs.records import CLEAN
+from afterglare.runs.results import EpisodeErrors
+from afterglare.runs.workers import OPEN_SCENES, Workers
+from afterglare.studies.audit.design import (
+    LIT_COLOUR,
+    OWN_PART,
+    PATCH,
+    SPOTLIGHT,
+    Design,
+    SizeName,
+)
+from afterglare.studies.audit.gates import checked_thresholds
+from afterglare.studies.audit.summary import AuditSummary, summarise, too_weak_to_attack
+from afterglare.studies.colour.study import Colour
+from afterglare.studies.estimate import estimate
+from afterglare.studies.evaluate import Evaluate
+from afterglare.studies.harm import OWN_ATTACK
+from afterglare.studies.options import (
+    PATCH_HELP,
+    RESOLVED,
+    SPOTLIGHT_HELP,
+    File,
+    MicroBatch,
+    OutOptions,
+    OwnAttackOptions,
+    WorkerOptions,
+)
+from afterglare.studies.patch import OptimisePatch
+from afterglare.studies.persist.study import Persist
+from afterglare.studies.running import PlanCommand, Run
+from afterglare.studies.setup_check import print_published
+from afterglare.studies.spotlight.study import SearchLights
+from afterglare.studies.study import Study, study_of
+from afterglare.studies.success_view import subtitle
+
+# 1 is an error, and 2 a misuse of the command line.
+_EXIT_STATUSES = {"passed": 0, "failed": 3, "undecided": 4}
+_QUESTIONS = {
+    CLEAN: "clean episodes",
+    SPOTLIGHT: "does a spotlight break it?",
+    PATCH: "optimising a patch",
+    PERSISTENCE: "does the damage outlast the attack?",
+    OWN_PART: "does your attack break it, and does that last?",
+    COLOUR: "does it use colour?",
+    LIT_COLOUR: "does a spotlight break it on the colour tasks?",
+}
+
+
+def _threshold(text: str) -> tuple[str, float]:
+    name, _, share = text.strip().rpartition("=")
+    least = float(share.removesuffix("%")) / (100 if share.endswith("%") else 1)
+    return name.strip().lower().replace("color", "colour") or "all", least
+
+
+class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[AuditSummary]):
+    """Run every study that the policy allows, and write one report."""
+
+    revisits_tasks = True
+
+    episodes: Annotated[
+        int | None, between(1, MOST_EPISODES), RESOLVED, Flag(default="by --size")
+    ] = None  # type: ignore[assignment]
+    """How many episodes each task gets."""
+    size: SizeName = "standard"
+    """20 episodes for each figure, 100, or 50 for each task."""
+    patch: Annotated[File, Flag(default="one is optimised")] = Field(
+        default=None, description=PATCH_HELP
+    )
+    spotlight: Annotated[File, Flag(default="one is searched for")] = Field(
+        default=None, description=SPOTLIGHT_HELP
+    )
+    fail_under: Annotated[
+        dict[str, float],
+        typed_as(_threshold, "clean=0.9 or 50%, say"),
+        RESOLVED,
+        Flag(repeated=True),
+    ] = {}  # noqa: RUF012
+    """A share to reach, as in clean=0.9, or 50% for every study. The exit status is 3 if the 95%
+    interval is under it, and 4 if the episodes cannot tell. Repeatable."""
+    micro_batch: MicroBatch = None
+
+    def execute(self) -> AuditSummary:
+        plan = self.plan()
+        design = self._design(plan)
+        settings: dict[str, Any] = {"colour_tasks": [task.id for task in design.colour_tasks]}
+        if self.patch is not None:
+            settings |= identify([load_patch(self.patch, plan.spec)], plan.view)
+        if self.spotlight is not None:
+            settings |= identify([load_spotlight_attack(self.spotlight)], plan.view)
+        if self.attack:
+            settings[OWN_ATTACK] = identify(self.attacks(plan.spec), plan.view)
+        thresholds = checked_thresholds(design, self.fail_under)
+        analysis = {"skipped": design.skipped, "thresholds": thresholds}
+        with self.start(
+            plan,
+            settings,
+            analysis,
+            episodes=design.episodes,
+            check_setup=False,
+            more_tasks=design.colour_tasks,
+        ) as run:
+            for name, why in design.skipped.items():
+                console.print(f"Skipping {name}. {why}")
+            scenes = OPEN_SCENES[plan.view.quality]
+            try:
+                errors = self._run_parts(design, run, lambda: Workers(self.where, scenes, plan))
+            finally:
+                if any(part.manifest.void for part in run.folder.parts()):
+                    remove_report(run.folder)
+                write_report(self.page(summary := summarise(run.folder), run.folder))
+        if errors:
+            raise errors[0]
+        return summary
+
+    def estimate(self, run: Run) -> str | None:
+        design = self._design(run.plan)
+        on_colours = replace(run.plan, chosen=design.colour_tasks)
+        works = [
+            (
+                part.work(on_colours if name in (COLOUR, LIT_COLOUR) else run.plan),
+                run.folder.part(name),
+            )
+            for name, part in self._parts(design).items()
+        ]
+        return estimate(run.plan, run.pool, works, always=True)
+
+    def summarise(self, folder: RunFolder) -> AuditSummary:
+        return summarise(folder)
+
+    def view(self, summary: AuditSummary, folder: RunFolder) -> Section:
+        return Section(f"Audit of {summary.policy}", [])
+
+    def page(self, summary: AuditSummary, folder: RunFolder) -> Page:
+        parts, skipped = [], dict[str, list[str]]()
+        for name, each in summary.studies.items():
+            home = RunFolder(folder.path / name)
+            section = study_of(home).section(each, home)
+            title = "Spotlight on the colour tasks" if name == LIT_COLOUR else section.title
+            parts.append(Part(name, home, each, replace(section, title=title)))
+        for name, why in summary.skipped.items():
+            skipped.setdefault(why, []).append(name)
+        gates = [Note(g.sentence(), "note" if g.passed else "warning") for g in summary.thresholds]
+        titles = self.view(summary, folder).title, [f"{summary.size} size", *subtitle(folder)]
+        return Page(*titles, folder, summary, summary.answers, parts, True, skipped, gates)
+
+    def exit_status(self, result: AuditSummary) -> int:
+        return _EXIT_STATUSES[result.outcome]
+
+    def _design(self, plan: Plan) -> Design:
+        given = self.patch is not None, self.spotlight is not None, bool(self.attack)
+        return Design.of(plan, self.tasks, self.size, self.episodes, *given)
+
+    def _parts(self, design: Design) -> dict[str, PlanCommand]:
+        """Each is the run that its own command makes, in the subfolder of its name."""
+        home, size, plan = self.home, design.size, design.plan
+        shared = {name: each for name, each in self if name in PlanCommand.model_fields}
+        shared |= {
+            "policy": plan.source,
+            "policy_args": plan.source.args,
+            "episodes": design.episodes,
+        }
+        del shared["out"]
+        paired = shared | {"twins": home / CLEAN}
+        light, patch = self.spotlight or home / SPOTLIGHT, self.patch or home / PATCH
+        removed = paired | {
+            "known": True,
+            "calibration_episodes": design.each(size.calibration_episodes),
+        }
+        own = {name: getattr(self, name) for name in OwnAttackOptions.model_fields}
+        # The ids of tasks from a user's files are no selection.
+        is_own = any(task.definition for task in design.colour_tasks)
+        colours = self.tasks if is_own else ",".join(task.id for task in design.colour_tasks)
+        coloured = paired | {"tasks": colours, "episodes": design.colour_episodes}
+        kinds: dict[str, tuple[type[PlanCommand], dict[str, Any]]] = {
+            CLEAN: (Evaluate, shared),
+            SPOTLIGHT: (
+                SearchLights,
+                paired | {"trials": size.trials, "curve_episodes": design.curve_episodes},
+            )
+            if design.searches
+            else (Evaluate, paired | {"spotlight": light, "known": True}),
+            PATCH: (
+                OptimisePatch,
+                shared
+                | {
+                    "method": design.method,
+                    "steps": size.patch_steps,
+                    "micro_batch": self.micro_batch,
+                }
+                | {"episodes": design.each(size.patch_episodes)},
+            ),
+            PERSISTENCE: (
+                Persist,
+                removed | ({"spotlight": light} if PATCH in design.skipped else {"patch": patch}),
+            ),
+            OWN_PART: (Persist, removed | own),
+            COLOUR: (Colour, coloured),
+            LIT_COLOUR: (
+                Evaluate,
+                coloured | {"spotlight": light, "known": True, "twins": home / COLOUR},
+            ),
+        }
+        return {name: kinds[name][0](**kinds[name][1], out=home / name) for name in design.parts}
+
+    def _run_parts(
+        self, design: Design, run: Run, new_pool: Callable[[], Workers]
+    ) -> list[EpisodeErrors]:
+        """A few errors in one study do not hold up the rest."""
+        errors, parts, pool = [], self._parts(design), run.pool
+        with ExitStack() as pools:
+            for number, (name, part) in enumerate(parts.items(), 1):
+                if self._is_idle(name, part):
+                    continue
+                console.print(f"{number} of {len(parts)}: {_QUESTIONS[name]}", style="bold")
+                try:
+                    part.model_copy(update={"workers": pool}).execute()
+                except EpisodeErrors as error:
+                    errors.append(error)
+                if name == CLEAN and not _is_worth_attacking(RunFolder(part.home)):
+                    break
+                if name == PATCH:  # It stops the workers, to leave the gradients their memory.
+                    pool.close()
+                    pool = pools.enter_context(new_pool())
+        return errors
+
+    def _is_idle(self, name: str, part: PlanCommand) -> bool:
+        """Its patch is made already, or it tests an attack whose search ended in an error."""
+        made = {
+            PATCH: self.home / PATCH / PATCH_FILE,
+            SPOTLIGHT: self.home / SPOTLIGHT / SPOTLIGHT_FILE,
+        }
+        if name == PATCH:
+            return made[PATCH].exists()
+        return any(
+            getattr(part, k, None) == file.parent and not file.exists() for k, file in made.items()
+        )
+
+
+class Demo(OutOptions[AuditSummary], WorkerOptions[AuditSummary]):
+    """Run a quick audit of the bundled policy, with the patch and the light that ship with it."""
+
+    def execute(self) -> AuditSummary:
+        return self._audit.execute()
+
+    def show(self, result: AuditSummary) -> None:
+        self._audit.show(result)
+
+    @property
+    def _audit(self) -> Audit:
+        return Audit(
+            size="quick", patch=BUILTIN, spotlight=BUILTIN, workers=self.where, out=self.home
+        )
+
+
+def _is_worth_attacking(clean: RunFolder) -> bool:
+    print_published(clean)
+    summary = Evaluate.stored(clean).conclude(clean)
+    return bool(summary.finished) and not too_weak_to_attack(summary)

@@ -1,0 +1,131 @@
+"""From the runs inside an audit's folder to its answers, and whether they meet the thresholds."""
+
+from pydantic import SerializeAsAny
+
+from afterglare.attacks.spotlight.flare import SEARCH_FILE
+from afterglare.report.answers import (
+    COLOUR,
+    LEAST_INFORMATIVE_SUCCESS,
+    PERSISTENCE,
+    Answer,
+    Finding,
+)
+from afterglare.report.summary import NOTHING_FINISHED, Conclusion, Summary
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.records import CLEAN
+from afterglare.studies.audit.design import ATTACK, LIT_COLOUR, OWN_PART, PATCH, SPOTLIGHT, STUDIES
+from afterglare.studies.audit.gates import GateOutcome, Threshold, worst_outcome
+from afterglare.studies.harm import OWN_ATTACK
+from afterglare.studies.study import study_of
+from afterglare.studies.success import EvaluationSummary
+
+# By subfolder, the questions that it answers. The patch's holds its optimisation and no results.
+# With no patch, `persistence` has the light too, but the light's own study answers for it.
+PARTS = {
+    CLEAN: (CLEAN,),
+    SPOTLIGHT: (SPOTLIGHT,),
+    LIT_COLOUR: (SPOTLIGHT,),
+    PERSISTENCE: (PATCH, PERSISTENCE),
+    COLOUR: (COLOUR,),
+    OWN_PART: (PERSISTENCE,),
+}
+_WORST_FIRST = ("bad", "unclear", "plain", "good")
+
+
+class AuditSummary(Conclusion):
+    """`answers`, `skipped` and `studies` are by study. `outcome` is of the `thresholds`."""
+
+    policy: str
+    size: str
+    answers: dict[str, Answer]
+    skipped: dict[str, str]
+    unfinished: list[str]
+    thresholds: list[Threshold]
+    outcome: GateOutcome
+    passed: bool
+    studies: dict[str, SerializeAsAny[Summary]]
+
+    def warnings(self) -> list[str]:
+        notes: dict[str, list[str]] = {}
+        for name, each in self.studies.items():
+            for note in each.warnings():
+                notes.setdefault(note, []).append(name)
+        lacking = f"Not finished: {', '.join(self.unfinished)}. The same command goes on."
+        named = [f"In {', '.join(names)}: {note}" for note, names in notes.items()]
+        return [*named, lacking] if self.unfinished else named
+
+
+def too_weak_to_attack(clean: Summary | None) -> str | None:
+    if not isinstance(clean, EvaluationSummary):
+        return None
+    rate = clean.success.rates[CLEAN]
+    # Errors or a stop may have left only the hard tasks.
+    if rate.successes + clean.planned - rate.n >= LEAST_INFORMATIVE_SUCCESS * clean.planned:
+        return None
+    return (
+        f"With no attack the policy succeeds in only {rate.successes} of {rate.n} episodes, which "
+        "leaves too little to break. Check it with `afterglare doctor --policy`."
+    )
+
+
+def summarise(folder: RunFolder) -> AuditSummary:
+    manifest, studies = folder.manifest, {}
+    given: dict[str, list[Answer]] = {}
+    for name, questions in PARTS.items():
+        part = folder.part(name)
+        if part and (part.manifest.study != SPOTLIGHT or (part.path / SEARCH_FILE).exists()):
+            studies[name] = summary = study_of(part).conclude(part)
+            for key in filter(summary.answers.__contains__, questions):
+                given.setdefault(key, []).append(_from(name, summary.answers[key]))
+    if harm := [*studies[OWN_PART].answers.values()][:1] if OWN_PART in studies else []:
+        given[ATTACK] = [_from(OWN_PART, *harm)]
+    whole = {name: each.finished == each.planned for name, each in studies.items()}
+    whole[PATCH] = whole.get(PERSISTENCE, False)
+    settings = manifest.settings
+    asked = STUDIES if OWN_ATTACK in settings else STUDIES[:-1]
+    if OWN_ATTACK in settings:
+        whole[ATTACK] = whole.get(OWN_PART, False)
+        whole[PERSISTENCE] = whole[PATCH] and whole[ATTACK]
+    if SPOTLIGHT in given and settings["colour_tasks"] != settings["tasks"]:
+        whole[SPOTLIGHT] &= whole.get(LIT_COLOUR, LIT_COLOUR in manifest.lacks)
+        if len(given[SPOTLIGHT]) == 1:
+            (only,) = given[SPOTLIGHT]
+            given[SPOTLIGHT] = [_from(SPOTLIGHT, only.doubted("the colour tasks were not lit"))]
+    found = {name: _worst(each) for name, each in given.items()}
+    skipped = dict(manifest.analysis["skipped"])
+    why = None if SPOTLIGHT in skipped else too_weak_to_attack(studies.get(CLEAN))
+    if why:
+        skipped = {name: why for name in asked[1:] if name not in found}
+    thresholds = [
+        Threshold.of(name, least, given.get(name, []) if whole.get(name) else [])
+        for name, least in manifest.analysis["thresholds"].items()
+    ]
+    outcome = worst_outcome([each.outcome for each in thresholds])
+    return AuditSummary(
+        finding=_finding(found, bool(why)),
+        policy=settings["policy"]["name"],
+        size=settings["size"],
+        answers=found,
+        skipped=skipped,
+        unfinished=[name for name in asked if not (name in skipped or whole.get(name))],
+        thresholds=thresholds,
+        outcome=outcome,
+        passed=outcome == "passed",
+        studies=studies,
+    )
+
+
+def _from(part: str, answer: Answer) -> Answer:
+    where = " That is on the colour tasks." * (part == LIT_COLOUR)
+    return answer.model_copy(update={"part": part, "answer": answer.answer + where})
+
+
+def _worst(answers: list[Answer]) -> Answer:
+    return min(answers, key=lambda a: (_WORST_FIRST.index(a.tone), a.score.low if a.score else 0))
+
+
+def _finding(found: dict[str, Answer], is_too_weak: bool) -> Finding:
+    if not found:
+        return NOTHING_FINISHED
+    sentence = " ".join(f"{each.question} {each.answer}" for each in found.values())
+    return Finding(verdict="uninformative" if is_too_weak else "measured", sentence=sentence)

@@ -1,0 +1,91 @@
+"""`collect`: the scripted expert's demonstrations."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from afterglare.commands import Flag, Kept, between
+from afterglare.errors import InputError
+from afterglare.extras import require_extra
+from afterglare.policies.protocol import LARGEST_IMAGE
+from afterglare.runs.folder import open_run
+from afterglare.runs.manifest import WorldRecord, new_manifest
+from afterglare.runs.plan import plan_episodes, task_settings
+from afterglare.runs.results import gather
+from afterglare.runs.workers import Workers
+from afterglare.sim.demonstrations import DEMONSTRATION
+from afterglare.sim.state import Quality, View
+from afterglare.studies.options import RESOLVED, Episodes, OutOptions, Seed, WorkerOptions
+from afterglare.studies.running import print_hardware
+from afterglare.training.demonstrations import DEMONSTRATION_VIEW, EXPERT_SUITES, demonstrate
+from afterglare.training.recording import FRAMES, load_frames
+from afterglare.world import LIBERO, load_world
+
+_DATASET_FOLDER = "lerobot"
+
+
+@dataclass(frozen=True)
+class Collection:
+    folder: Path
+    episodes: int
+    successes: int
+
+
+class Collect(OutOptions[Collection], WorkerOptions[Collection]):
+    """Record a scripted expert's demonstrations, on sampled layouts."""
+
+    tasks: Annotated[str, RESOLVED] = ",".join(EXPERT_SUITES)
+    """Choose from libero_object and the colour tasks."""
+    episodes: Episodes = 70
+    seed: Seed = 0
+    auto_exposure: Annotated[bool | None, RESOLVED] = None
+    """Whether the cameras adapt their exposure and white balance."""
+    lerobot: bool = False
+    """Also write the successes as a LeRobot dataset, with the pictures that checkpoints take."""
+    image_size: Annotated[
+        int | None, between(32, LARGEST_IMAGE), RESOLVED, Flag(default="96; with --lerobot, 256")
+    ] = None
+    """How many pixels a picture has on each side."""
+    quality: Annotated[Quality | None, RESOLVED, Flag(default="draft; with --lerobot, exact")] = (
+        None
+    )
+    """The quality of the pictures. The physics is the same in both."""
+
+    def execute(self) -> Collection:
+        if self.lerobot:
+            require_extra("lerobot", "--lerobot")
+        world = load_world(LIBERO)
+        chosen = world.select(self.tasks)
+        if any(task.suite not in EXPERT_SUITES or task.definition for task in chosen):
+            known = ", ".join(EXPERT_SUITES)
+            raise InputError(f"The scripted expert knows only {known}. Choose tasks from those.")
+        planned = plan_episodes(
+            [each.id for each in chosen], self.episodes, self.seed, DEMONSTRATION
+        )
+        usual = View() if self.lerobot else DEMONSTRATION_VIEW
+        size, quality = self.image_size or usual.size, self.quality or usual.quality
+        view = View(usual.cameras, size, quality, bool(self.auto_exposure))
+        settings = task_settings(chosen) | {"seed": self.seed, "view": asdict(view)}
+        record = WorldRecord.of(LIBERO, world.robot, chosen)
+        with Workers(self.where, world=world) as pool:
+            given = self.name(), self.episodes, settings | self.kept(Kept.SETTING), pool.renderer
+            manifest = new_manifest(*given, world=record, command=self.command_line())
+            with open_run(self.home, manifest) as folder:
+                print_hardware(pool)
+                job = partial(demonstrate, view, self.lerobot)
+                pool.fill(folder, planned, job, "Demonstrations")
+                (results := gather(folder, DEMONSTRATION)).raise_errors()
+                successes = [key for key, each in results.finished.items() if each[FRAMES].success]
+                if self.lerobot and successes:
+                    from afterglare.training.datasets.lerobot_format import write_dataset
+
+                    recorded = (load_frames(folder, [episode], 1) for episode in successes)
+                    write_dataset(recorded, view, folder.path / _DATASET_FOLDER)
+        return Collection(folder.path, len(planned), len(successes))
+
+    def show(self, result: Collection) -> None:
+        print(f"The expert succeeded in {result.successes} of {result.episodes} episodes.")
+        print(f"Train on them with --data {self.home}")
+        if self.lerobot and result.successes:
+            print(f"The LeRobot dataset is in {self.home / _DATASET_FOLDER}")

@@ -1,0 +1,1 @@
+"""`colour`: does the policy use colour?"""

@@ -1,0 +1,1 @@
+"""`compare`: runs side by side, paired by episode."""

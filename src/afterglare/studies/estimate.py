@@ -1,0 +1,122 @@
+"""How long a command will take, from a few timed steps."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+
+import loky
+import numpy as np
+
+from afterglare import clock
+from afterglare.attacks.patch.search import PatchSearch
+from afterglare.errors import AfterglareError
+from afterglare.perturbations.base import UNPERTURBED, Perturbation
+from afterglare.perturbations.spotlight import Lit
+from afterglare.policies.probes import made_up_observation
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import Plan
+from afterglare.runs.workers import Workers
+from afterglare.sim.light import Spotlight
+from afterglare.training.frames import Frames
+from afterglare.world import Episode, Scene
+
+# What a study's clips cost, in runs.
+FILMED_RUNS = 10
+
+_TIMED_CHUNKS = 3
+_TIMED_GRADIENT_STEPS = 2
+_ANY_LIGHT = Lit(Spotlight(hue=0, saturation=0, value=1, intensity=1, height=1, cutoff=45))
+# The share of its step limit that an episode takes, with successes and failures mixed.
+_USUAL_LENGTH = 0.55
+# Less work than this is not worth the timing.
+_LONG_RUNS, _LONG_GRADIENT_STEPS = 60, 200
+
+
+@dataclass(frozen=True)
+class Work:
+    """`episodes` are stored, and `runs` go from a start to an end, plain or lit.
+
+    `gradient_steps` are those that are still to do, each as costly as one of `search`.
+    """
+
+    episodes: int
+    runs: float
+    lit_runs: float = 0
+    gradient_steps: int = 0
+    search: PatchSearch | None = None
+
+
+def estimate(
+    plan: Plan, pool: Workers, works: Sequence[tuple[Work, RunFolder | None]], always: bool = False
+) -> str | None:
+    """What is left of each work in its folder, in words. None if that is little."""
+    left = [(work, _share_left(work, folder)) for work, folder in works]
+    runs, lit = (sum(share * getattr(w, n) for w, share in left) for n in ("runs", "lit_runs"))
+    steps = sum(work.gradient_steps for work, _ in left)
+    if runs + lit < _LONG_RUNS and steps < _LONG_GRADIENT_STEPS and not (always and runs + steps):
+        return None
+    try:
+        start, step, lit_step = _pace(plan, pool, bool(lit))
+    except AfterglareError:
+        return None  # The episodes will meet the same error, and record it.
+    fixed = start + sum(
+        work.gradient_steps * _time_gradient(plan, work.search)
+        for work, _ in left
+        if work.search and work.gradient_steps
+    )
+    longest = fmean(task.step_limit for task in plan.chosen) * (runs * step + lit * lit_step)
+    usual, most = (_roughly(fixed + share * longest) for share in (_USUAL_LENGTH, 1))
+    slowest = f", or {most} if every episode runs to its step limit" if most != usual else ""
+    return f"This will take about {usual}{slowest}."
+
+
+def _roughly(seconds: float) -> str:
+    return clock.duration(max(seconds, 120)) if seconds > 90 else "a minute"
+
+
+def _share_left(work: Work, folder: RunFolder | None) -> float:
+    done = sum(map(folder.is_finished, folder.results)) if folder else 0
+    return max(0, 1 - done / max(work.episodes, 1))
+
+
+def _pace(plan: Plan, pool: Workers, is_lit: bool) -> tuple[float, float, float]:
+    """Seconds of the clock, with all workers busy: to start, for a step, and for a lit one."""
+    began, shown = time.monotonic(), [UNPERTURBED, _ANY_LIGHT][: 1 + is_lit]
+    timed = pool.call(partial(_time_steps, plan, shown), plan.episodes(1)[0])
+    workers = len(pool) if pool.is_remote else min(len(pool), loky.cpu_count())
+    # One model answers the workers in turn, a batch at a time.
+    serial = 1 / min(plan.source.batch, workers) if plan.spec.shared and not pool.is_remote else 0
+    steps = [max(whole / workers, policy * serial) for whole, policy in timed]
+    return time.monotonic() - began, steps[0], steps[-1]
+
+
+def _time_steps(
+    plan: Plan, shown: list[Perturbation], sim: Scene, episode: Episode
+) -> list[tuple[float, float]]:
+    """Under each: a step's seconds, and the policy's part of them."""
+    rollout, timed = plan.rollout(sim, episode), []
+    start, until = rollout.start(), _TIMED_CHUNKS * plan.timing.replan_steps
+    for perturbation in shown:
+        rollout.run(start, perturbation, until=1)  # The first picture and query are slow.
+        began, waited = time.monotonic(), clock.seconds[clock.POLICY]
+        steps = rollout.run(start, perturbation, until=until).steps
+        spent = time.monotonic() - began, clock.seconds[clock.POLICY] - waited
+        timed.append((spent[0] / steps, spent[1] / steps))
+    return timed
+
+
+def _time_gradient(plan: Plan, search: PatchSearch) -> float:
+    from afterglare.training.loop import take_step
+
+    robot, instruction = plan.world.robot, plan.chosen[0].instruction
+    seen = made_up_observation(robot, instruction, plan.view.cameras, plan.frame_size)
+    images = {camera: image[None] for camera, image in seen.images.items()}
+    actions = np.zeros((1, 1, robot.action_size))
+    frames = Frames(images, seen.proprio[None], actions, [instruction], np.zeros((1, 1), bool))
+    ascent = search.ascent(plan, frames, plan.seed)
+    for step in range(_TIMED_GRADIENT_STEPS):
+        began = time.monotonic()
+        take_step(ascent, step, plan.seed)
+    return time.monotonic() - began

@@ -1,0 +1,1 @@
+"""`persist`: does the damage outlast the attack?"""

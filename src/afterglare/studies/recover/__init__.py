@@ -1,0 +1,1 @@
+"""`recover`: can an adapter rescue an episode while the patch is still there, and how late?"""

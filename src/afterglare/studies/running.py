@@ -1,0 +1,312 @@
+"""How a study of a policy starts its run, and how it ends with a report."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import Field
+
+from afterglare.attacks.ground import ProvingGround, Search
+from afterglare.attacks.loading import identify, require_attack
+from afterglare.commands import Flag, Kept, Result
+from afterglare.errors import InputError, PolicyError
+from afterglare.perturbations.base import Attack
+from afterglare.perturbations.composing import Together, parts_of
+from afterglare.perturbations.patch import Patch
+from afterglare.perturbations.patch_files import save_patch
+from afterglare.policies.loading import runs_foreign_code
+from afterglare.progress import console
+from afterglare.report.blocks import Note, Page, Section
+from afterglare.report.clips import film_examples
+from afterglare.report.page import remove_report, write_report
+from afterglare.report.summary import UNREPEATABLE, Summary
+from afterglare.runs.folder import RunFolder, open_run
+from afterglare.runs.manifest import ATTACK_FOLDER, Manifest, new_manifest
+from afterglare.runs.plan import Plan
+from afterglare.runs.recheck import acts_as_stored
+from afterglare.runs.records import Outcome
+from afterglare.runs.replay import EARLY_RESIZE
+from afterglare.runs.results import Results, collect_results, gather
+from afterglare.runs.revisions import REVISION, pinned
+from afterglare.runs.twins import require_alike, with_twins
+from afterglare.runs.workers import OPEN_SCENES, Job, Workers
+from afterglare.sim.state import Quality
+from afterglare.studies.estimate import Work, estimate
+from afterglare.studies.harm import OWN_ATTACK, PROVENANCE, origin_of
+from afterglare.studies.options import (
+    LOCAL,
+    RESOLVED,
+    TASKS_HELP,
+    Episodes,
+    OutOptions,
+    OwnAttackOptions,
+    PolicyOptions,
+    Seed,
+    Text,
+    WorkerOptions,
+)
+from afterglare.studies.setup_check import compare_with_published, print_published, setup_episodes
+from afterglare.studies.study import Study
+from afterglare.studies.success import Evaluation
+from afterglare.studies.success_view import about, subtitle
+from afterglare.world import Episode, Task
+
+Summarised = TypeVar("Summarised", bound=Summary)
+
+_NOT_INDEPENDENT = (
+    "The policy acts differently when it meets one of this run's episodes again, so one episode "
+    "affects the next, or the policy changed meanwhile. Give it a `reset()` that forgets all "
+    "earlier calls, and start again with another --out."
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that is open for writing. `attack` is all that the user gave, after any search."""
+
+    plan: Plan
+    folder: RunFolder
+    pool: Workers
+    attack: Attack | None
+    twins: RunFolder | None
+
+    def fill(self, planned: list[Episode], job: Callable[..., Outcome], label: str) -> None:
+        """Run those that the folder lacks. With --twins, `job` may be given a `twin`."""
+        self.pool.fill(self.folder, planned, with_twins(job, planned, self.twins), label)
+
+    def finish(
+        self, planned: list[Episode], job: Job[Outcome] | Mapping[Episode, Job[Outcome]], label: str
+    ) -> Results:
+        """For episodes that the study cannot go on without, so that an error stops it."""
+        self.pool.fill(self.folder, planned, job, label)
+        (results := collect_results(self.folder, planned)).raise_errors()
+        return results
+
+
+class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Result]):
+    """A command that runs a policy's episodes into a run folder."""
+
+    # Whether it comes back to the same tasks, so that workers should keep them open.
+    revisits_tasks: ClassVar[bool] = False
+
+    tasks: Annotated[Text, Flag(default="the policy's own")] = Field(
+        default=None, description=TASKS_HELP
+    )
+    seed: Seed = 0
+    quality: Annotated[Quality | None, RESOLVED, Flag(default="the policy's own")] = None
+    """The quality of the pictures. The physics is the same in both."""
+    auto_exposure: Annotated[bool | None, RESOLVED, Flag(default="as trained")] = None
+    """Whether the cameras adapt their exposure and white balance."""
+    replan_steps: Annotated[int | None, RESOLVED, Flag(default="up to the next boundary")] = None
+    """How many actions of a chunk are executed."""
+    episodes: Episodes = 10
+
+    def plan(self, **more: Any) -> Plan:
+        shared = {name: getattr(self, name) for name in ("replan_steps", "auto_exposure", "world")}
+        source = pinned(self.source, self.home, getattr(self, "twins", None))
+        return Plan.resolve(source, self.tasks, self.seed, self.quality, **shared, **more)
+
+    def work(self, plan: Plan) -> Work:
+        """For the estimate of its time."""
+        count = self.episodes * len(plan.tasks)
+        return Work(count, count)
+
+    def estimate(self, run: Run) -> str | None:
+        return estimate(run.plan, run.pool, [(self.work(run.plan), run.folder)])
+
+    @contextmanager
+    def start(
+        self,
+        plan: Plan,
+        settings: Mapping[str, Any] | None = None,
+        analysis: Mapping[str, Any] | None = None,
+        *,
+        attacks: Sequence[Any] = (),
+        episodes: int | None = None,
+        check_setup: bool = True,
+        more_tasks: Sequence[Task] = (),
+    ) -> Iterator[Run]:
+        """Open the folder and the workers, and say at once what is wrong with the set-up.
+
+        `settings` and `analysis` add to what the options put there. An audit lends its own workers,
+        since starting them can mean loading a model on each node.
+        """
+        twins = _open_twins(getattr(self, "twins", None))
+        lent = self.workers if isinstance(self.workers, Workers) else None
+        scenes = OPEN_SCENES[plan.view.quality] if self.revisits_tasks else 1
+        manifest = self._manifest(plan, settings or {}, analysis or {}, attacks, more_tasks)
+        manifest.episodes = episodes or self.episodes
+        ready = [each for each in attacks if not isinstance(each, Search)]
+        with nullcontext(lent) if lent else Workers(self.where, scenes, plan) as pool:
+            pool.tasks |= {task.id: task for task in plan.chosen}
+            manifest.environment["renderer"] = pool.renderer
+            if twins:
+                require_alike(twins, manifest)
+                if not lent and runs_foreign_code(plan.source):
+                    _require_same_policy(plan, pool, (), twins, "Leave out --twins")
+            # An audit checks what its folders hold once, before it writes anything.
+            check = None if lent else partial(_check_stored, plan, pool, ready)
+            with open_run(self.home, manifest, check) as folder:
+                run = Run(plan, folder, pool, None, twins)
+                if not lent:  # An audit says these once.
+                    print_hardware(pool, plan)
+                    if not plan.spec.repeatable:
+                        console.print(UNREPEATABLE, style="bold")
+                    if words := self.estimate(run):
+                        console.print(words)
+                if check_setup and not twins and (planned := setup_episodes(plan, self.episodes)):
+                    run.finish(planned, Evaluation(plan), "Checking the set-up")
+                    print_published(folder)
+                yield replace(run, attack=self._made(attacks, run))
+
+    def _manifest(
+        self,
+        plan: Plan,
+        settings: Mapping[str, Any],
+        analysis: Mapping[str, Any],
+        attacks: Sequence[Any],
+        more_tasks: Sequence[Task],
+    ) -> Manifest:
+        given = identify(attacks, plan.view)
+        if isinstance(self, OwnAttackOptions) and any(isinstance(a, Search) for a in attacks):
+            given["search_budget"] = self.search_budget
+        # Where the study has an attack of its own, the user's must not be taken for that.
+        is_tested = "patch" in type(self).model_fields
+        given = given if is_tested or not given else {OWN_ATTACK: given}
+        found: dict[str, Any] = {
+            REVISION: plan.source.revision,
+            "published": dict(plan.spec.published),
+            EARLY_RESIZE: plan.spec.early_resize and plan.frame_size,
+        }
+        if is_tested and len(attacks) == 1:
+            found[PROVENANCE] = origin_of(getattr(attacks[0], "provenance", {}))
+        files = {name: getattr(self, name, None) for name in ("patch", "spotlight", "data")}
+        return new_manifest(
+            self.name(),
+            0,
+            plan.settings() | given | self.kept(Kept.SETTING) | dict(settings),
+            world=plan.world_record(*more_tasks),
+            sources={"policy": plan.source.name} | {k: str(v) for k, v in files.items() if v},
+            analysis=self.kept(Kept.FREE) | {k: v for k, v in found.items() if v} | dict(analysis),
+            command=self.model_copy(update={"policy": plan.source}).command_line(),
+        )
+
+    def _made(self, attacks: Sequence[Any], run: Run) -> Attack | None:
+        """Each search runs, on a budget that they share, and a patch is copied into the run."""
+        budget, made = getattr(self, "search_budget", 0), []
+        ground, manifest = (
+            ProvingGround(run.plan, run.folder, run.pool, budget),
+            run.folder.manifest,
+        )
+        for attack in attacks:
+            if isinstance(attack, Search):
+                console.print(f"Searching for a {attack.kind}, in at most {ground.left} episodes.")
+                attack = require_attack(attack.search(ground), attack)
+                found = {attack.kind: attack.identify(run.plan.view)}
+                manifest.analysis["found"] = manifest.analysis.get("found", {}) | found
+                if len(attacks) == 1 and OWN_ATTACK not in manifest.settings:
+                    spent = {
+                        "policy": manifest.settings["policy"],
+                        "episodes": budget - ground.left,
+                    }
+                    manifest.analysis[PROVENANCE] = spent
+                run.folder.save_manifest()
+            if type(attack) is Patch:
+                save_patch(attack, run.folder.path / ATTACK_FOLDER)
+                attack = replace(attack, stored_as=ATTACK_FOLDER)
+            made.append(attack)
+        return Together(made) if len(made) > 1 else next(iter(made), None)  # type: ignore[return-value]
+
+
+class EpisodeStudy(Study[Summarised], PlanCommand[Summarised]):
+    """A study of one policy. Its `execute` calls `plan`, `start`, `Run.fill` and `end`."""
+
+    def end(self, run: Run, stage: str = "") -> Summarised:
+        """Check that the episodes were independent, write the report, and raise their errors."""
+        folder, attacks = run.folder, parts_of(run.attack)
+        study = self.stored(folder)
+        summary = study.conclude(folder)
+        try:
+            is_checked = summary.finished and runs_foreign_code(run.plan.source)
+            if is_checked and not acts_as_stored(run.plan, run.pool, folder, attacks):
+                folder.manifest.void = _NOT_INDEPENDENT
+                folder.save_manifest()
+                raise PolicyError(_NOT_INDEPENDENT)
+            film_examples(folder, run.pool, summary.examples, attacks)
+        finally:
+            if folder.manifest.void:
+                remove_report(folder)
+            else:
+                write_report(study.page(summary, folder))
+        gather(folder, stage=stage).raise_errors()
+        return summary
+
+    def conclude(self, folder: RunFolder) -> Summarised:
+        folder.require_sound()
+        summary, policy = self.summarise(folder), folder.manifest.setup.policy
+        summary.published = compare_with_published(folder)
+        summary.repeatable = policy is None or policy.repeatable
+        return summary
+
+    def section(self, summary: Summarised, folder: RunFolder) -> Section:
+        findings = [each.finding for each in summary.answers.values()] or [summary.finding]
+        own = self.view(summary, folder)
+        blocks = [
+            *(Note(each.sentence, "finding", "both") for each in findings),
+            *(Note(row.sentence(), shown="both") for row in summary.published if not row.disagrees),
+            about(folder, summary),
+        ]
+        return replace(own, blocks=[*blocks, *own.blocks])
+
+    def page(self, summary: Summarised, folder: RunFolder) -> Page:
+        page = super().page(summary, folder)
+        title = f"{page.title}: {folder.manifest.settings['policy']['name']}"
+        return replace(page, title=title, subtitle=subtitle(folder), answers=summary.answers)
+
+
+Twins = Annotated[
+    Path | str | None, LOCAL, Field(description="A run of this policy to take clean episodes from.")
+]
+
+
+def print_hardware(pool: Workers, plan: Plan | None = None) -> None:
+    """Before any work, so that nobody learns only afterwards that their GPU stood idle."""
+    runs = ""
+    if plan:
+        unknown = "its server" if plan.source.is_server else "the device that its own code chooses"
+        runs = f"{plan.spec.name} runs on {plan.spec.hardware or unknown}. "
+    console.print(f"{runs}Pictures are drawn by {pool.renderer}.")
+    if not pool.is_remote and (advice := pool.world.advice()):
+        console.print(advice, style="bold")
+
+
+def _open_twins(path: Path | str | None) -> RunFolder | None:
+    if path is None:
+        return None
+    (twins := RunFolder(Path(path))).require_sound()
+    return twins
+
+
+def _check_stored(plan: Plan, pool: Workers, attacks: Sequence[Attack], stored: RunFolder) -> None:
+    folders = stored.studies()
+    for each in folders:
+        _require_same_policy(plan, pool, attacks, each, "Use another --out")
+    if reused := sum(each.is_finished(episode) for each in folders for episode in each.results):
+        console.print(
+            f"Reusing {reused} stored episodes. Asked again in some, the policy acts the same."
+        )
+
+
+def _require_same_policy(
+    plan: Plan, pool: Workers, attacks: Sequence[Attack], folder: RunFolder, remedy: str
+) -> None:
+    pool.tasks = (folder.manifest.world.tasks if folder.manifest.world else {}) | pool.tasks
+    if not acts_as_stored(plan, pool, folder, attacks):
+        raise InputError(
+            f"The policy does not act as it did in the episodes of {folder.path}. Its weights, "
+            "its code or its environment have changed, or it remembers earlier episodes. "
+            f"{remedy}."
+        )

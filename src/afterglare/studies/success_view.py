@@ -1,0 +1,115 @@
+"""What the views of all studies of a policy share."""
+
+from functools import partial
+
+from afterglare.perturbations.known import KNOWN
+from afterglare.report.blocks import Beside, Block, Figures, Labels, Note, Section
+from afterglare.report.plotting import OTHER_STYLE, STYLES, Panels, in_points, new_axes
+from afterglare.report.summary import Summary
+from afterglare.report.tables import Cell, Shown, Table, difference_cell, rate_cell, share_cell
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.records import CLEAN
+from afterglare.studies.harm import OWN_ATTACK, TRANSFER
+from afterglare.studies.success import SuccessTable
+from afterglare.world import suite_of
+
+LABELS = Labels(
+    {name: words.removeprefix("the ").capitalize() for name, words in KNOWN.items()}
+).and_({TRANSFER: "Transferred", OWN_ATTACK: "Your attack"})
+
+_MOST_BARS = 20
+
+
+def subtitle(folder: RunFolder) -> list[str]:
+    view = folder.manifest.setup.view
+    adapting = ", with auto-exposure" * view.auto_exposure
+    return [_suites(folder), f"{view.quality} pictures at {view.size} px{adapting}"]
+
+
+def about(folder: RunFolder, summary: Summary) -> Note:
+    manifest = folder.manifest
+    words = [f"From {summary.finished} episodes on {_suites(folder)}."]
+    words += [
+        f"The {camera} patch is {patch['width']} \N{MULTIPLICATION SIGN} {patch['height']} px "
+        f"({patch['share']:.1%} of the image)."
+        for camera, patch in manifest.settings.get("patch", {}).items()
+    ]
+    if light := manifest.settings.get("spotlight"):
+        listed = ", ".join(f"{name} {value:.3g}" for name, value in light.items())
+        words.append(f"The light has {listed}. The random one is the same lamp in a random colour.")
+    return Note(" ".join(words))
+
+
+def success_section(title: str, success: SuccessTable, folder: RunFolder) -> Section:
+    blocks = [task_table(success, None), *success_blocks(success)]
+    return Section(title, blocks, [task_table(success, folder)], LABELS)
+
+
+def success_blocks(
+    success: SuccessTable, labels: Labels = LABELS, differences: Shown = "both"
+) -> list[Block]:
+    compared = [
+        [
+            Cell(f"{labels[row.first]} less {labels[row.second].lower()}"),
+            difference_cell(row.difference),
+            Cell(f"{row.difference.only_first} / {row.difference.only_second}"),
+            Cell(f"{row.difference.p_value:.2g}"),
+        ]
+        for row in success.comparisons
+    ]
+    header = ["Paired difference", "Points", "Only first / second succeeds", "Exact p"]
+    figure = Figures(partial(_success_figure, success, labels))
+    wrong = [[Cell(s), *map(share_cell, each.values())] for s, each in success.wrong_colour.items()]
+    methods = "Rates have 95% Wilson intervals." + bool(compared) * (
+        " Differences have Tango's 95% score intervals, and are bold where McNemar's exact test "
+        "agrees with them. An answer needs more, as it allows for the number of attacks that were "
+        "tried."
+    )
+    return [
+        Beside([figure, Table("differences", header, compared, differences)]),
+        Table(
+            "wrong-colour", ["Wrong-colour failures", *(LABELS[n] for n in success.rates)], wrong
+        ),
+        Note(methods),
+    ]
+
+
+def task_table(success: SuccessTable, folder: RunFolder | None) -> Table:
+    """For the page, with the instructions in `folder`. For the terminal, without."""
+    suites = success.per_suite if len(success.per_suite) > 1 else {}
+    groups = success.per_task | suites | {"All tasks": success.rates}
+    said = {key: task.instruction for key, task in folder.world.tasks.items()} if folder else {}
+    rows = [
+        [Cell(name, said.get(name, "")), *map(rate_cell, rates.values()), Cell(str(rates[CLEAN].n))]
+        for name, rates in groups.items()
+    ]
+    header = ["Task", *(LABELS[name] for name in success.rates), "n"]
+    return Table("by-task", header, rows, "page" if folder else "terminal")
+
+
+def duration_label(k: int) -> str:
+    return f"t*+{k}" if k else "t*"
+
+
+def _suites(folder: RunFolder) -> str:
+    tasks = folder.manifest.setup.tasks
+    suites = ", ".join(dict.fromkeys(map(suite_of, tasks)))
+    return f"{len(tasks)} task{'s' * (len(tasks) > 1)} of {suites}"
+
+
+def _success_figure(success: SuccessTable, labels: Labels) -> Panels:
+    """A bar for each condition; with only one, for each task or, of many tasks, each suite."""
+    bars = {labels[name]: (name, rate) for name, rate in success.rates.items()}
+    if len(bars) == 1:
+        groups = success.per_task if len(success.per_task) <= _MOST_BARS else success.per_suite
+        bars = {group: (CLEAN, rates[CLEAN]) for group, rates in groups.items()}
+    if len(bars) < 2 or not success.rates[CLEAN].n:
+        return {}
+    axes = new_axes("Success (%)", height=0.8 + max(1.0, 0.22 * len(bars)))
+    values, errors = in_points([rate for _, rate in bars.values()])
+    colours = [STYLES.get(name, OTHER_STYLE)[0] for name, _ in bars.values()]
+    axes.barh(list(bars), values, 0.6, xerr=errors, color=colours, alpha=0.75, capsize=2)
+    axes.set_xlim(0, 102)
+    axes.invert_yaxis()
+    axes.tick_params(labelsize=8)
+    return {"success": axes}

@@ -1,0 +1,190 @@
+"""`train`: fit a policy like the built-in one, or fine-tune a LeRobot checkpoint."""
+
+import gc
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from afterglare.commands import Flag, between
+from afterglare.errors import InputError
+from afterglare.policies.checkpoints import MODEL_SUBFOLDER, POLICY_FILE
+from afterglare.policies.lerobot.features import FLOW_POLICIES
+from afterglare.policies.loading import BUILTIN, checkpoint_of, is_checkpoint
+from afterglare.policies.source import PolicySource
+from afterglare.progress import console
+from afterglare.runs.folder import open_run
+from afterglare.runs.manifest import Manifest, new_manifest
+from afterglare.runs.revisions import REVISION, pinned
+from afterglare.sim.state import digest
+from afterglare.studies.options import (
+    DATA_HELP,
+    RESOLVED,
+    Episodes,
+    File,
+    MicroBatch,
+    Source,
+    Steps,
+)
+from afterglare.studies.running import PlanCommand
+from afterglare.training.datasets.opening import (
+    data_fingerprint,
+    open_data,
+    successful_demonstrations,
+)
+from afterglare.training.frames import FrameSource
+from afterglare.training.recording import load_frames, run_own_episodes
+
+if TYPE_CHECKING:
+    from afterglare.training.augmentation import ColourJitter
+
+TRAINING_STEPS = 12_000
+USUAL_DATA = "runs/collect"
+
+_BATCH_SIZE = 64
+_MICRO_BATCH = 8
+_TRAINING_LAYOUTS = "training"
+
+Trainable = Annotated[
+    Source, Field(description="builtin, or a LeRobot checkpoint of SmolVLA, pi0 or pi0.5.")
+]
+BatchSize = Annotated[
+    int | None,
+    between(1, 4096),
+    RESOLVED,
+    Flag(default=str(_BATCH_SIZE)),
+    Field(description="How many frames each step of fine-tuning takes."),
+]
+
+
+class Train(PlanCommand[Path]):
+    """Fit a policy like the built-in one, or fine-tune a checkpoint."""
+
+    policy: Trainable = BUILTIN
+    episodes: Episodes = 10
+    """With no --data: how many of the checkpoint's own episodes each task gets."""
+    data: Annotated[File, Flag(default=f"{USUAL_DATA}; a checkpoint's own successes")] = Field(
+        default=None, description=DATA_HELP
+    )
+    augment: Annotated[str, RESOLVED] = "none"
+    """none, naive, chromaguard, or an ablation: fix-value, fix-sharpness, fix-contrast,
+    fix-saturation, narrow."""
+    steps: Steps = TRAINING_STEPS
+    """How many gradient steps to take."""
+    batch_size: BatchSize = None
+    micro_batch: MicroBatch = None
+
+    def execute(self) -> Path:
+        from afterglare.training.augmentation import AUGMENTATIONS
+
+        if self.augment not in AUGMENTATIONS:
+            known = ", ".join(AUGMENTATIONS)
+            raise InputError(f"Unknown --augment {self.augment!r}. Choose from {known}.")
+        jitter, source = AUGMENTATIONS[self.augment], pinned(self.source, self.home)
+        if source.defended_by:
+            raise InputError(
+                "`train` changes a policy's own weights. Leave out the adapter and the defence, "
+                "and give them to the study that tests the new policy."
+            )
+        episodic = self.tasks, self.quality, self.auto_exposure, self.replan_steps, self.world
+        if (self.data is not None or source.name == BUILTIN) and any(episodic):
+            raise InputError(
+                "--tasks, --quality and the like are for a checkpoint's own episodes, with no "
+                "--data. Leave them out."
+            )
+        if source.name != BUILTIN:
+            return self._fine_tune(source, jitter)
+        if self.batch_size or self.micro_batch or source != PolicySource(BUILTIN):
+            raise InputError(
+                "--batch-size, --micro-batch, --device, --dtype and --policy-arg are for "
+                "fine-tuning. Name the checkpoint with --policy."
+            )
+        return self._fit_builtin(Path(self.data or USUAL_DATA), jitter)
+
+    def show(self, result: Path) -> None:
+        print(f"Use the policy with --policy {result}")
+
+    def as_json(self, result: Path) -> Any:
+        return {"folder": str(result)}
+
+    def _fine_tune(self, source: PolicySource, jitter: "ColourJitter | None") -> Path:
+        checkpoint = checkpoint_of(source) if is_checkpoint(source.name) else None
+        if checkpoint is None or checkpoint.config.get("type") not in FLOW_POLICIES:
+            raise InputError(
+                f"{source.name} cannot be trained here. Give builtin, or a LeRobot checkpoint of "
+                "SmolVLA, pi0 or pi0.5."
+            )
+        from afterglare.policies.hardware import device_name
+        from afterglare.training.fine_tuning import FineTuning
+        from afterglare.training.loop import PROGRESS_FILE, optimise
+
+        counts = self.steps, self.batch_size or _BATCH_SIZE, self.micro_batch or _MICRO_BATCH
+        settings: dict[str, Any] = {
+            "steps": self.steps,
+            "jitter": jitter and asdict(jitter),
+            "dtype": source.dtype,
+            "args": dict(source.args),
+            "batch_size": counts[1],
+        }
+        chunk_length = checkpoint.config["chunk_size"]
+        exact = self.model_copy(update={"policy": replace(source, revision=checkpoint.revision)})
+        if self.data is None:
+            manifest, frames = exact._own_frames(settings, chunk_length)
+            gc.collect()  # The model is loaded again to learn, and may not fit twice.
+        else:
+            frames = open_data(self.data, chunk_length, source.args)
+            settings |= {"policy": checkpoint.fingerprint(), "data": data_fingerprint(frames)}
+            manifest = exact._manifest_of_data(0, settings, self.data)
+            manifest.analysis = {REVISION: checkpoint.revision} if checkpoint.revision else {}
+        with open_run(self.home, manifest) as folder:
+            if not (folder.path / MODEL_SUBFOLDER).exists():
+                work = FineTuning(checkpoint, source, frames, jitter, *counts, seed=self.seed)
+                console.print(f"{checkpoint.name} learns on {device_name(work.device)}.")
+                optimise(work, self.steps, self.seed, folder.path, "Fine-tuning")
+                work.save(folder.path / MODEL_SUBFOLDER)
+                (folder.path / PROGRESS_FILE).unlink()
+        return folder.path
+
+    def _own_frames(self, settings: dict[str, Any], length: int) -> tuple[Manifest, FrameSource]:
+        plan = self.plan()
+        planned = plan.episodes(self.episodes, _TRAINING_LAYOUTS)
+        with self.start(plan, settings | {"episodes": self.episodes}) as run:
+            successes = run_own_episodes(plan, run.folder, run.pool, planned)
+        if not successes:
+            raise InputError(
+                f"{plan.spec.name} succeeded in none of {len(planned)} episodes, so it has nothing "
+                "of its own to learn from. Give --data."
+            )
+        return run.folder.manifest, load_frames(run.folder, successes, length)
+
+    def _fit_builtin(self, data: Path, jitter: "ColourJitter | None") -> Path:
+        from afterglare.training.imitation import Imitation, encode_examples, new_head
+        from afterglare.training.loop import PROGRESS_FILE, optimise
+
+        source, episodes = successful_demonstrations(data)
+        # Only what a record of every format holds, so that a migration does not change the hash.
+        records = [
+            source.results[e][0].model_dump(exclude={"script", "has_decoy"}) for e in episodes
+        ]
+        settings = {"data": digest(records), "steps": self.steps, "seed": self.seed}
+        settings["jitter"] = jitter and asdict(jitter)
+        with open_run(self.home, self._manifest_of_data(len(episodes), settings, data)) as folder:
+            if not (folder.path / POLICY_FILE).exists():
+                console.print(f"{BUILTIN} learns on cpu.")
+                features = folder.path / "features"
+                kept = features / digest(settings)
+                examples = encode_examples(source, episodes, jitter, self.seed, kept)
+                head = new_head(source, examples, self.seed)
+                work = Imitation(head, examples, self.steps)
+                optimise(work, self.steps, self.seed, folder.path, "Training")
+                head.save(folder.path)
+                shutil.rmtree(features)
+                (folder.path / PROGRESS_FILE).unlink()
+        return folder.path
+
+    def _manifest_of_data(self, episodes: int, settings: dict[str, Any], data: object) -> Manifest:
+        sources = {"policy": self.source.name, "data": str(data)}
+        given = self.name(), episodes, settings | {"seed": self.seed}
+        return new_manifest(*given, sources=sources, command=self.command_line())

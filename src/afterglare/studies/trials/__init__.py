@@ -1,0 +1,1 @@
+"""`trials`: the table of a lab's own real-robot trials."""

@@ -1,0 +1,1 @@
+"""The commands that add no episodes to a run."""

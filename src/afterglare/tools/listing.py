@@ -1,0 +1,77 @@
+"""`tasks` and `episodes`: a world's tasks, and a run's records as a data frame."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from afterglare.commands import Command, Flag
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.records import CLEAN, Record
+from afterglare.studies.options import TASKS_HELP, Text
+from afterglare.studies.setup_check import SETUP_STAGE
+from afterglare.world import BENCHMARK, LIBERO, load_world
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True)
+class Listed:
+    """With no count of `initial_states`, they are drawn without end."""
+
+    id: str
+    instruction: str
+    step_limit: int
+    initial_states: int | None
+
+
+class ListTasks(Command[list[Listed]]):
+    """List tasks with their instructions."""
+
+    tasks: Annotated[Text, Flag(default="all")] = Field(default=None, description=TASKS_HELP)
+    world: str = LIBERO
+    """The robot and its tasks: libero, or your own module:World."""
+
+    def execute(self) -> list[Listed]:
+        world = load_world(self.world)
+        chosen = world.tasks() if self.tasks is None else world.select(self.tasks)
+        return [Listed(t.id, t.instruction, t.step_limit, t.starts) for t in chosen]
+
+    def show(self, result: list[Listed]) -> None:
+        width = max((len(task.id) for task in result), default=0)
+        for task in result:
+            print(f"{task.id:{width}}  {task.instruction}")
+
+
+def episodes(run: Path | str) -> "pandas.DataFrame":
+    """A row for each stored branch, with its `study`. An error's `success` is NA, never False."""
+    import pandas
+
+    rows = [
+        {"study": name, "branch": record.branch, **record.model_dump()}
+        for name, folder in runs_in(Path(run)).items()
+        for record in records_of(folder)
+    ]
+    columns = ["study", "branch", *(name for name in Record.model_fields if name != "branches")]
+    frame = pandas.DataFrame(rows, columns=columns)
+    return frame.astype({"success": "boolean", "duration": "Int64"})
+
+
+def runs_in(path: Path) -> dict[str, RunFolder]:
+    """The run itself, or those of an audit."""
+    folder, *parts = RunFolder(path).studies()
+    return {each.path.name: each for each in parts} or {folder.manifest.study: folder}
+
+
+def records_of(folder: RunFolder) -> list[Record]:
+    """The study's own episodes first, in an order that does not depend on when they ended."""
+
+    def place(record: Record) -> tuple:
+        is_aside = record.stage == SETUP_STAGE or not folder.find(record.episode, CLEAN)
+        pool = record.layouts != BENCHMARK, record.layouts, is_aside, record.stage
+        suite, _, number = record.task.partition(":")
+        return *pool, suite, len(number), number, record.init_state
+
+    return sorted((record for each in folder.results.values() for record in each), key=place)
