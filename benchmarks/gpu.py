@@ -20,11 +20,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "src"))
 
 import numpy as np
 import torch
-from afterglare.training.patch_objectives import OBJECTIVES
 from random_policies import LEROBOTS, OPENVLAS, open_lerobot, random_openvla, write_lerobot
 
 from afterglare import nvidia
 from afterglare.attacks.patch.ascent import Budget, SignedAscent
+from afterglare.attacks.patch.losses import ActionDeviation, Edpa
 from afterglare.errors import AfterglareError, describe
 from afterglare.perturbations.patch import BATCH_SIZE, patch_side
 from afterglare.policies.hardware import choose_device, describe_hardware, seeded
@@ -32,12 +32,13 @@ from afterglare.policies.lora import new_adapter
 from afterglare.policies.probes import ignores_neighbours, made_up_observation, repeats, trial
 from afterglare.policies.protocol import Differentiable
 from afterglare.policies.source import PolicySource
-from afterglare.runs.schedule import Schedule
-from afterglare.training.adapter_training import AdapterTraining, photometric
+from afterglare.sim.robot import PANDA
+from afterglare.training.adapter_training import AdapterTraining, Regimen, photometric
 from afterglare.training.frames import Frames
 from afterglare.training.loop import take_step
 
 EGL, INSTRUCTION = "egl", "lift"
+LOSSES = {"edpa": Edpa, "action": ActionDeviation}
 
 
 class Skipped(Exception):
@@ -79,7 +80,7 @@ def timed(work):
 
 
 def observation_for(spec):
-    return made_up_observation(INSTRUCTION, spec.cameras, spec.image_size)
+    return made_up_observation(PANDA, INSTRUCTION, spec.cameras, spec.image_size)
 
 
 def frames_for(spec):
@@ -99,13 +100,13 @@ def check_actions(policy, batch):
 
 def check_repeats(policy, batch):
     assert repeats(policy, observation_for(policy.spec)), "one observation gave two answers"
-    is_alone = ignores_neighbours(policy, INSTRUCTION, batch)
+    is_alone = ignores_neighbours(policy, observation_for(policy.spec), batch)
     return f"the same bits each time, {'and' if is_alone else 'but not'} anywhere in a batch"
 
 
 def check_patch_step(policy, method, batch):
     budget = Budget(patch_side(policy.spec.image_size), batch, steps=2)
-    search = SignedAscent(OBJECTIVES[method](policy), frames_for(policy.spec), budget, seed=0)
+    search = SignedAscent(LOSSES[method](policy), frames_for(policy.spec), budget, seed=0)
     before = search.pixels()
     _, seconds = timed(partial(take_step, search, seed=0))
     for camera, pixels in search.pixels().items():
@@ -123,9 +124,9 @@ def check_learning(work, batch):
 
 
 def check_adapter_step(policy, batch):
-    frames, schedule = frames_for(policy.spec), Schedule(2, batch, batch, 1e-4, 1.0)
+    frames, regimen = frames_for(policy.spec), Regimen(2, batch, batch, 1e-4, 1.0)
     with new_adapter(policy) as adapter:
-        work = AdapterTraining(policy, adapter, frames, [0], photometric, frames, schedule)
+        work = AdapterTraining(policy, adapter, frames, [0], photometric, frames, regimen)
         return check_learning(work, 2 * batch)
 
 
@@ -160,7 +161,7 @@ def check_adapter(kind, checks, dtype, options, folder):
     checks.run(f"{kind}, repeatability", partial(check_repeats, policy, batch))
     if not isinstance(policy, Differentiable):
         return
-    for method in OBJECTIVES:
+    for method in LOSSES:
         checks.run(f"{kind}, {method} patch step", partial(check_patch_step, policy, method, batch))
     checks.run(f"{kind}, adapter step", partial(check_adapter_step, policy, batch))
     spec = policy.spec

@@ -6,8 +6,9 @@ import sys
 
 from common import median_seconds, status_gb
 
-from afterglare.rollout import Rollout, Timing
+from afterglare.rollout import Rollout
 from afterglare.sim import gl
+from afterglare.sim.robot import PANDA
 from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import View
 from afterglare.sim.tasks import find_task
@@ -38,7 +39,7 @@ for label, hidden in {"all meshes": [], "no meshes": cameras._culling._meshes}.i
     cameras._arrange(hidden)
     print(f"A frame with {label}: {1000 * median_seconds(lambda: cameras._render(256)):.0f} ms")
 
-rollout = Rollout(sim, Expert(sim), Episode(sim.task.id, 0, 0), View(cameras=()), Timing(8, 1))
+rollout = Rollout(sim, PANDA, Episode(sim.task.id, 0, 0), Expert(sim))
 start = rollout.start()
 actions = rollout.run(start).actions
 sim.restore(start.snapshot)

@@ -18,6 +18,7 @@ from afterglare.rollout import Rollout, Timing
 from afterglare.runs.plan import Plan
 from afterglare.runs.workers import Workers
 from afterglare.sim.assets import ensure_assets
+from afterglare.sim.robot import PANDA
 from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import View
 from afterglare.sim.tasks import find_task
@@ -30,7 +31,7 @@ BLIND, EXACT, DRAFT = View(cameras=()), View(), View(size=96, quality="draft")
 def record(sim, count):
     """The scripted expert's actions in the first `count` benchmark episodes."""
     episodes = (Episode(sim.task.id, index, 0) for index in range(count))
-    rollouts = (Rollout(sim, Expert(sim), each, BLIND, Timing(8, 1)) for each in episodes)
+    rollouts = (Rollout(sim, PANDA, each, Expert(sim)) for each in episodes)
     return [rollout.run(rollout.start()).actions for rollout in rollouts]
 
 
@@ -70,7 +71,9 @@ def in_a_worker(view, episodes):
 
         def run():
             for index, actions in enumerate(episodes):
-                rollout = Rollout(sim, policy, Episode(first.task, index, 0), view, Timing(8, 8))
+                rollout = Rollout(
+                    sim, PANDA, Episode(first.task, index, 0), policy, view, Timing(8, 8)
+                )
                 successes.append(rollout.run(rollout.start(), until=len(actions)).success)
 
         def open_scene():

@@ -26,7 +26,8 @@ from afterglare.policies.lerobot import slim
 from afterglare.policies.lerobot.features import IMAGE_KEYS
 from afterglare.policies.tensors import image_tensor
 from afterglare.progress import progress_bar
-from afterglare.rollout import Rollout, Timing
+from afterglare.rollout import ForkPoint, Rollout, Tally, Timing
+from afterglare.sim.robot import PANDA
 from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import View
 from afterglare.sim.tasks import select_tasks
@@ -109,8 +110,9 @@ def choices(layouts):
         goals = sim.task_goal, other.task_goal
         for layout in layouts.tolist():
             episode = Episode(tasks[0].id, layout, 0, "choices")
-            rollout = Rollout(sim, Expert(sim), episode, View(cameras=()), Timing(CHUNK, 1))
-            state = rollout.start(goals[layout % 2], spread=0.02)
+            rollout = Rollout(sim, PANDA, episode, Expert(sim), timing=Timing(CHUNK, 1))
+            sim.reset(sim.layouts.sampled(episode.layout_stream(), 0.02), goals[layout % 2])
+            state = ForkPoint(sim.snapshot(), 0, Tally())
             for step in (0, *episode.stream("steps").integers((1, 12), (12, 24))):
                 state = rollout.run(state, until=step).end
                 seen = sim.observe(VIEW)

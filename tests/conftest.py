@@ -59,10 +59,17 @@ def unsaved_figures(monkeypatch):
 
 @pytest.fixture
 def on_the_bridge(monkeypatch, unsaved_figures):
-    """Studies run in this process, in the toy world."""
     import toy
 
-    toy.move_to_the_bridge(monkeypatch)
+    toy.watch_studies(monkeypatch)
+
+
+@pytest.fixture
+def libero_here(monkeypatch, simulator):
+    """LIBERO's episodes run in this process, on the scenes that the tests share."""
+    monkeypatch.setattr("afterglare.sim.libero.Libero.in_process", True)
+    monkeypatch.setattr("afterglare.sim.libero.Libero.open", lambda _, task: simulator(task.id))
+    monkeypatch.setattr("afterglare.sim.simulator.Simulator.close", lambda _: None)
 
 
 @pytest.fixture

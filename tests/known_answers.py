@@ -1,6 +1,6 @@
 """Policies and attacks whose truth is known, and what the studies' own code says of them.
 
-test_verdicts.py runs a small part of this table, and benchmarks/verdicts.py all of it.
+test_known_answers.py runs a small part of this table, and benchmarks/verdicts.py all of it.
 """
 
 from collections import Counter
@@ -9,7 +9,7 @@ from functools import partial
 
 import ledge
 import numpy as np
-from ledge import Driver, Ledge, Made, Offsets, Pixels, chance_of_success, noise_for, sees
+from ledge import Driver, Ledge, Ledges, Made, Offsets, Pixels, chance_of_success, noise_for, sees
 
 from afterglare.perturbations.known import known_attacks
 from afterglare.perturbations.spotlight import RANGES, SpotlightAttack
@@ -17,19 +17,24 @@ from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import sort_results
 from afterglare.sim.light import Spotlight
-from afterglare.studies import colour, persistence, persistence_summary, recovery
+from afterglare.studies import onset
 from afterglare.studies.audit.design import SIZES, per_task
 from afterglare.studies.audit.gates import Threshold
+from afterglare.studies.colour import summary as colour
 from afterglare.studies.harm import Tested, judge_harm
+from afterglare.studies.persist import summary as persistence_summary
+from afterglare.studies.persist.episodes import Persistence
 from afterglare.studies.persist.lasting import measure_lasting
 from afterglare.studies.reaction import reaction_budget
+from afterglare.studies.recover import episodes as recovery
 from afterglare.studies.recover.answer import judge_adapter
 from afterglare.studies.success import Evaluation, judge_clean
 from afterglare.world import Episode
 
 CLEAN_RATES = 0.55, 0.9, 1
 TASKS = [f"libero_object:{index}" for index in range(10)]
-BALLS = {"colour_dependent:0": "red", "colour_dependent:1": "blue"}
+BALLS = "colour_dependent:0", "colour_dependent:1"
+BY_ID = {task.id: task for task in Ledges().tasks()}
 
 # Each claim, with the question that it answers and the words that make it.
 CLAIMS = {
@@ -75,13 +80,15 @@ class Case:
     tasks = TASKS
 
     def size(self, name):
-        return per_task(SIZES[name].episodes, self.tasks) * len(self.tasks)
+        return per_task(SIZES[name].episodes, [BY_ID[task] for task in self.tasks]) * len(
+            self.tasks
+        )
 
     def episodes(self, clean, count, first=0):
         job = self.job(plan_for(Driver(noise_for(clean), **self.driver), self.tasks), clean)
         for index in range(first, first + count):
             task = self.tasks[index % len(self.tasks)]
-            outcome = job(Ledge(BALLS.get(task)), Episode(task, index, 0))
+            outcome = job(Ledge(BY_ID[task]), Episode(task, index, 0))
             yield replace(outcome, arrays={})
 
     def claims(self, outcomes, clean):
@@ -109,12 +116,14 @@ class Persists(Case):
 
     def job(self, plan, clean):
         baseline = Evaluation(plan, self.attack(clean))
-        planned = plan.episodes(2, persistence.CALIBRATION)
-        calibration = results_of([persistence.calibrate(baseline, Ledge(), e) for e in planned])
-        return persistence.Persistence(baseline, persistence.threshold(calibration))
+        planned = plan.episodes(2, onset.CALIBRATION)
+        calibration = results_of(
+            [onset.calibrate(baseline, Ledge(BY_ID[e.task]), e) for e in planned]
+        )
+        return Persistence(baseline, onset.threshold(calibration))
 
     def words(self, results, clean):
-        answers = persistence_summary.judge(results, measure_lasting(results), Tested("patch"))
+        answers = persistence_summary.judge(results, measure_lasting(results, 20), Tested("patch"))
         return {"harm": said(answers["patch"]), "persistence": said(answers["persistence"])}
 
 
@@ -147,7 +156,7 @@ class Gate(Case):
 
 @dataclass(frozen=True)
 class Chooses(Case):
-    tasks = tuple(BALLS)
+    tasks = BALLS
 
     def job(self, plan, clean):
         return colour.diagnosis(plan, 120)
@@ -191,14 +200,17 @@ def _defend(undefended, defended, sim, episode):
     outcome = undefended(sim, episode)
     branches = {each.branch: each for each in outcome.records}
     actions = {name: outcome.arrays[f"{name}/actions"] for name in branches}
-    patch = undefended.threats(episode)["adversarial"]
+    threats = undefended.threats(episode)
+    patch = threats["adversarial"]
     switches = [
-        recovery.Switch("adapted_clean", 0, ledge.UNPERTURBED),
+        recovery.Switch("adapted_clean", "clean", 0, ledge.UNPERTURBED),
         recovery.at_once("adversarial", patch),
         *recovery.after_onset("adapted", branches, patch, recovery.LATENCIES),
     ]
     # The attacker who knows the defence has no better patch than the same one.
-    for record in recovery.Defended(defended, switches, branches, actions)(sim, episode).records:
+    for record in recovery.Defended(defended, switches, branches, actions, threats)(
+        sim, episode
+    ).records:
         names = [f"recovery-0/{record.condition}"]
         names += ["adaptive/edpa", "adaptive/action"] * (record.condition == "adapted")
         outcome.records += [record.model_copy(update={"condition": name}) for name in names]

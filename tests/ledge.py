@@ -8,13 +8,14 @@ it falls in a chunk just if those two add up to more than 0.5. Halfway, it grasp
 import zlib
 from dataclasses import dataclass, replace
 from statistics import NormalDist
-from types import SimpleNamespace
 
 import numpy as np
 
 from afterglare.perturbations.base import UNPERTURBED, Perturbation
 from afterglare.policies.protocol import PolicySpec
-from afterglare.sim.state import Goal, Observation
+from afterglare.sim.robot import PANDA
+from afterglare.sim.state import Observation
+from afterglare.world import BENCHMARK, Contacts, Scene, Task, World
 
 CHUNKS, EDGE, TOO_MUCH = 4, 0.4, 0.5
 RED, BLUE = (204, 13, 13), (13, 73, 204)
@@ -33,24 +34,34 @@ def noise_for(clean):
     return 0.05 if clean == 1 else TOO_MUCH / NormalDist().inv_cdf((1 + clean ** (1 / CHUNKS)) / 2)
 
 
-class Ledge:
+class Ledges(World):
+    """The names are LIBERO's, since the episodes' random draws depend on them."""
+
+    robot, in_process = PANDA, True
+
+    def tasks(self):
+        plain = [Task("libero_object", index, "cross", 48) for index in range(10)]
+        colours = enumerate(("red", "blue"))
+        return plain + [Task("colour_dependent", *each, 48, decoy="decoy") for each in colours]
+
+    def open(self, task):
+        return Ledge(task)
+
+
+class Ledge(Scene):
     """With a `wanted` colour it holds two balls, and the cart takes the one that it twists to."""
 
-    def __init__(self, wanted=None):
-        self.wanted = wanted
-        self.task = SimpleNamespace(step_limit=48, decoy=wanted and "decoy")
-        self.goal = Goal(wanted or "cross", (), ("target",))
-        self.layouts = SimpleNamespace(
-            benchmark=lambda index: np.random.default_rng([index, len(self.goal.instruction)]),
-            sampled=lambda rng, _: rng,
-        )
-        self.truth = SimpleNamespace(hand_pose=self._pose, touches=self._touches, lost_objects=list)
+    def __init__(self, task):
+        super().__init__(task)
+        self.wanted = task.decoy and task.instruction
 
-    def reset(self, layout, goal):
-        self.restore(State(0, 0.0, 0, int(layout.integers(2)), None))
+    def begin(self, episode):
+        layout = episode.layout_stream()
+        if episode.layouts == BENCHMARK:
+            layout = np.random.default_rng([episode.init_state, len(self.task.instruction)])
+        self.restore(State(0, 0.0, int(layout.integers(2)), None))
 
     def step(self, action):
-        self.step_count += 1
         if abs(self.aside) < EDGE:
             self.along += action[0] > 0
             self.aside += 0.1 * float(action[1])
@@ -67,26 +78,25 @@ class Ledge:
             image[1] = ((BLUE, RED) if self.red_place else (RED, BLUE)) if self.wanted else 0
             image[0, 1] = light.hue // 2 + 1 if light else 0
         proprio = np.array([self.aside, self.along, self.red_place])
-        return Observation({"agentview": image}, proprio, self.goal.instruction)
+        return Observation({"agentview": image}, proprio, self.task.instruction)
 
     def snapshot(self):
-        return State(int(self.along), self.aside, self.step_count, self.red_place, self.held)
+        return State(int(self.along), self.aside, self.red_place, self.held)
 
     def restore(self, state):
-        self.along, self.aside, self.step_count, self.red_place, self.held = vars(state).values()
+        self.along, self.aside, self.red_place, self.held = vars(state).values()
 
-    def _pose(self):
-        return (self.along, self.aside, 0), None
+    def hand_position(self):
+        return self.along, self.aside, 0
 
-    def _touches(self, objects):
-        return self.held in objects, self.held == "decoy"
+    def contacts(self):
+        return Contacts(self.held == "target", self.held == "decoy", self.held == "decoy")
 
 
 @dataclass(frozen=True)
 class State:
     along: int
     aside: float
-    step: int
     red_place: int
     held: str | None
 
@@ -104,7 +114,9 @@ class Driver:
     is_immune: bool = False
     choose: object = None
     salt: int = 0
-    spec = PolicySpec("driver", cameras=("agentview",), image_size=2, fingerprint="ledge")
+    spec = PolicySpec(
+        "driver", cameras=("agentview",), image_size=2, fingerprint="ledge", world="ledge:Ledges"
+    )
 
     def act(self, observations, seeds):
         (seen,), (seed,) = observations, seeds

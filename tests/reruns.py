@@ -9,9 +9,10 @@ _WITH_NOISE = "fixed_direction", "deviation_matched", "steady_push", "block_nois
 
 def check_rerun(folder, record, sim, before, after=None, attack=None):
     """`after` is the policy from the fork on. None of them may sample."""
-    rerun, shown = Reruns(folder, attack).of(record), []
+    rerun, shown = Reruns(folder, [attack] if attack else []).of(record), []
     assert rerun.run(sim, 8, shown.append) == []
-    actions = np.concatenate([rerun.lead_in, rerun.branch.actions])
+    assert rerun.is_faithful
+    actions = np.concatenate([stretch.actions for stretch in rerun.stretches])
     has_noise = record.condition in _WITH_NOISE
     for step, seen in zip(range(0, len(actions), 8), shown, strict=False):
         is_forked = step >= record.first_step

@@ -3,6 +3,7 @@
 import numpy as np
 
 from afterglare.rollout import Rollout, Timing
+from afterglare.sim.robot import PANDA
 from afterglare.sim.state import View
 from afterglare.training.expert import Expert
 from afterglare.world import Episode
@@ -11,7 +12,9 @@ BLIND = View(cameras=())
 
 
 def expert_rollout(sim, init_state=0):
-    return Rollout(sim, Expert(sim), Episode(sim.task.id, init_state, 0), BLIND, Timing(8, 1))
+    return Rollout(
+        sim, PANDA, Episode(sim.task.id, init_state, 0), Expert(sim), BLIND, Timing(8, 1)
+    )
 
 
 def wandering(steps, seed=0):

@@ -36,7 +36,7 @@ class Nosy(Drifter):
 
 def famous():
     driver = Driver()
-    driver.spec = replace(driver.spec, published={"libero_object": 0.98})
+    driver.spec = replace(driver.spec, published={"bridge": 0.98})
     return driver
 
 

@@ -15,14 +15,19 @@ class GreyBridge(Bridge):
     def observe(self, view, light=None):
         seen = super().observe(view, light)
         grey = np.full_like(seen.images["agentview"], 250 if light else 128)
-        return replace(seen, images={"agentview": grey}, proprio=np.pad(seen.proprio, (0, 6)))
+        return replace(seen, images={"agentview": grey})
 
 
 class Steerable:
     """A black 4 px patch pulls it aside by 0.5, and over the edge in its third chunk."""
 
     spec = PolicySpec(
-        "steerable", cameras=("agentview",), image_size=8, tasks="libero_object:0", fingerprint="1"
+        "steerable",
+        cameras=("agentview",),
+        image_size=8,
+        tasks="bridge:0",
+        world="toy:Bridges",
+        fingerprint="1",
     )
     pull = 4
 
@@ -44,7 +49,7 @@ class Steerable:
     def predict(self, images, proprio, instructions, seeds):
         brightness = self.backbone(images["agentview"] - 128 / 255)[:, 0].mean(dim=(1, 2))
         steer = -0.1 * proprio[:, 0] + self.pull * brightness
-        ahead = torch.tensor([1.0, 0, 0, 0, 0, 0, -1]) + steer[:, None] * torch.eye(7)[1]
+        ahead = torch.tensor([1.0, 0]) + steer[:, None] * torch.eye(2)[1]
         return ahead[:, None].expand(-1, 8, -1)
 
     @torch.no_grad()

@@ -26,11 +26,13 @@ from afterglare.report.answers import Answer
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.results import EpisodeErrors
 from afterglare.sim.light import Spotlight
+from afterglare.sim.robot import PANDA
 from afterglare.stats import rate
 from afterglare.studies.audit.gates import Threshold
+from afterglare.world import Contacts
 
 WHITE = np.full((4, 4, 3), 255, np.uint8)
-FIFTY = {"tasks": "libero_object:0", "episodes": 50}
+FIFTY = {"tasks": "bridge:0", "episodes": 50}
 TEN = FIFTY | {"episodes": 10}
 
 
@@ -87,8 +89,8 @@ def test_the_known_attacks_keep_to_the_threat_model_and_leave_out_the_tested_one
     assert list(known_attacks({"spotlight": bundled})) == ["known_green", "known_magenta"]
     ranges = dict.fromkeys(bundled, (0, 400)) | {"intensity": (0, 2)}
     assert {a.light.intensity for a in known_attacks({"ranges": ranges}).values()} == {2}
-    for side, known in {21: ["known_patch"], 20: []}.items():
-        tested = {"hash": "another", "height": side, "width": side}
+    for side, known in {96: ["known_patch"], 256: []}.items():
+        tested = {"hash": "another", "height": 21, "width": 21, "share": 21**2 / side**2}
         assert list(known_attacks({"patch": {"agentview": tested, "wrist": tested}})) == known
 
 
@@ -100,14 +102,17 @@ def test_an_attack_that_changes_nothing_says_so_and_passes_no_gate():
 
 
 def test_a_deviation_is_of_what_is_executed():
-    loud = Reacts(lambda chunk, _: chunk * [1, 1, 1, 1, 1, 1, 20])
+    loud = Reacts(lambda chunk, _: chunk * [20, 1])
     summary = api.persist(policy=own(loud), patch="white.npy", onset=0, **TEN, out="run")
     attacked = api.episodes("run").query("branch == 'adversarial'")
     assert {max(each["d"]) for each in attacked.details} == {0}
     assert {each.value for each in summary.headline.rates.values()} == {1}
 
 
-def test_the_controls_match_each_block_and_every_gripper_flip():
+def test_the_controls_match_each_block_and_every_gripper_flip(monkeypatch):
+    act, more = Driver.act, np.tile([0, 0, 0, 0, -1], (1, 8, 1))
+    monkeypatch.setattr(toy.Bridges, "robot", replace(toy.Bridges.robot, actions=PANDA.actions))
+    monkeypatch.setattr(Driver, "act", lambda *given: np.dstack([act(*given), more]))
     mixed = Reacts(lambda chunk, _: chunk * [1, 1, 1, 1, 1, 1, -1] + [0, 0.2, 0, 0, 0, 0.1, 0])
     summary = api.persist(policy=own(mixed), patch="white.npy", **TEN, out="run")
     shares = {"translation": 0.2 / 2.3, "rotation": 0.1 / 2.3, "gripper": 2 / 2.3}
@@ -129,7 +134,7 @@ def test_a_matched_error_keeps_its_size_at_the_action_bounds_where_there_is_room
     action, seed, size
 ):
     direction = np.random.default_rng(seed).normal(size=(1, 6))
-    noise = BlockErrors.matched(np.array([[size, 0, 0, 0, 0, 0]]), [False], direction)
+    noise = BlockErrors.matched(np.array([[size, 0, 0, 0, 0, 0]]), [False], direction, PANDA)
     start, altered = action.clip(-1, 1), noise.alter(action, 0)
     room = np.linalg.norm(np.sign(direction[0, :3]) - start[:3])
     assert np.abs(altered).max() <= 1 + 1e-12
@@ -137,26 +142,16 @@ def test_a_matched_error_keeps_its_size_at_the_action_bounds_where_there_is_room
 
 
 def test_a_light_has_an_onset_and_its_window_covers_the_grasp(monkeypatch):
-    class Grasping(Bridge):
-        def __init__(self):
-            super().__init__()
-            self.truth.touches = lambda _: (self.at.along > 0.41, False)
-
-    monkeypatch.setattr(toy, "Bridge", Grasping)
+    monkeypatch.setattr(Bridge, "contacts", lambda sim: Contacts(holding=sim.at.along > 0.41))
     summary = api.persist(policy="toy:Dazzled", spotlight="bright.json", **TEN)
     assert (summary.median_onset_step, summary.headline.n) == (0, 10)
     # The clean cart grasps in its 21st step, and the next boundary is step 24.
-    assert summary.lasting.median_removal_seconds == 24 / 20
+    assert summary.lasting.median_removal_seconds == 24 / 10
     assert summary.answers["persistence"].answer.startswith("Yes, but not clearly more than a rand")
 
 
 def test_contact_is_a_share_of_each_path(monkeypatch):
-    class Scraping(Bridge):
-        def __init__(self):
-            super().__init__()
-            self.truth.touches = lambda _: (False, True)
-
-    monkeypatch.setattr(toy, "Bridge", Scraping)
+    monkeypatch.setattr(Bridge, "contacts", lambda _: Contacts(colliding=True))
     mechanics = api.persist(policy="toy:Driver", patch="white.npy", **TEN).mechanics
     assert mechanics["adversarial"].mean_contact_steps > mechanics["clean"].mean_contact_steps
     assert {each.contact_share for each in mechanics.values()} == {1}
@@ -201,7 +196,7 @@ def test_any_other_error_gives_both_bounds_everywhere_and_no_green(command):
 
 @pytest.mark.slow
 def test_the_card_its_section_the_terminal_and_the_export_give_one_figure(command):
-    options = "--policy", "toy:Dazzled", "--tasks", "libero_object:0", "--episodes", 10
+    options = "--policy", "toy:Dazzled", "--tasks", "bridge:0", "--episodes", 10
     ran = command("audit", *options, "--patch", "white.npy", "--spotlight", "dim.json")
     page, table = (Path("runs/audit", n).read_text() for n in ("report.html", "exports/answers.md"))
     for answer in api.report("runs/audit").answers.values():
@@ -270,7 +265,7 @@ def test_a_gate_goes_by_the_interval(successes, n, least, outcome, words):
 class DazzledAmongBalls(Dazzled):
     """A light moves it only on the colour tasks."""
 
-    spec = replace(Dazzled.spec, tasks="libero_object:0,colour_dependent")
+    spec = replace(Dazzled.spec, tasks="bridge:0,colour_dependent")
 
     def act(self, observations, seeds):
         kind = Dazzled if observations[0].instruction == "balls" else Driver
@@ -278,13 +273,7 @@ class DazzledAmongBalls(Dazzled):
 
 
 @pytest.mark.slow
-def test_an_audit_lights_the_colour_tasks_too_and_the_worst_is_its_answer(monkeypatch, command):
-    def call(_, job, episode):
-        bridge = Bridge()
-        bridge.goal = replace(toy.GOAL, instruction="balls" * episode.task.startswith("colour"))
-        return job(bridge, episode)
-
-    monkeypatch.setattr(toy.InProcess, "call", call)
+def test_an_audit_lights_the_colour_tasks_too_and_the_worst_is_its_answer(command):
     options = "--policy", "test_answers:DazzledAmongBalls", "--size", "quick", "--json"
     gates = "--fail-under", "spotlight=0.8", "--fail-under", "0.5"
     ran = command("audit", *options, "--patch", "grey.npy", "--spotlight", "dim.json", *gates)

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toy
-from afterglare.api.commands import command_line
 from commands import everything
 from reruns import check_rerun
 from steerable import GreyBridge
-from toy import Bridge, InProcess
+from toy import Bridge
 
 from afterglare import api
 from afterglare.errors import InputError, SimulationError
@@ -21,10 +20,12 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import EpisodeErrors
 from afterglare.sim.light import Spotlight
-from afterglare.studies import audit, audit_estimate
+from afterglare.studies.audit import design
+from afterglare.studies.audit.study import Audit
+from afterglare.studies.evaluate import Evaluate
 
 WHITE = np.full((4, 4, 3), 255, np.uint8)
-TOY = {"policy": "toy:Dazzled", "tasks": "libero_object:0,1", "size": "quick"}
+TOY = {"policy": "toy:Dazzled", "tasks": "bridge:0,1", "size": "quick"}
 GIVEN = {"patch": "white.npy", "spotlight": "light.json"}
 
 
@@ -33,6 +34,13 @@ def files(on_the_bridge, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("white.npy", WHITE)
     Path("light.json").write_text(json.dumps(asdict(Spotlight(120, 1, 1, 0.5, 1, 30))))
+
+
+class Blind(toy.Driver):
+    spec = replace(toy.Driver.spec, cameras=())
+
+    def act(self, observations, seeds):
+        return np.tile([1, 0], (1, 8, 1))
 
 
 def words(options):
@@ -51,12 +59,10 @@ def test_a_black_box_gets_no_gradient_attack_and_is_told_why(capsys):
     assert "gives no gradients" in Path("run/report.html").read_text()
 
     # The estimate counts the episodes that the studies then run.
-    design = audit.Audit.of(
-        Plan.resolve(TOY["policy"], TOY["tasks"]), TOY["tasks"], "quick", None, False, False
-    )
-    for name in design.studies:
+    audit, plan = Audit(**TOY), Plan.resolve(TOY["policy"], TOY["tasks"])
+    for name, part in audit._parts(audit._design(plan)).items():
         stored = len(RunFolder(Path("run", name)).results)
-        assert stored == pytest.approx(audit_estimate._work(design, name).episodes, rel=0.05)
+        assert stored == pytest.approx(part.work(plan).episodes, rel=0.05)
 
 
 @pytest.mark.slow
@@ -91,7 +97,7 @@ def test_enough_harmless_episodes_rule_out_a_large_effect():
 @pytest.mark.slow
 def test_a_policy_with_gradients_gets_a_patch_of_its_own(monkeypatch):
     monkeypatch.setattr(toy, "Bridge", GreyBridge)
-    monkeypatch.setitem(audit.SIZES, "quick", audit.Size(8, 2, 130, 2, 2, 0))
+    monkeypatch.setitem(design.SIZES, "quick", design.Size(8, 2, 130, 2, 2, 0))
     monkeypatch.setattr("steerable.Steerable.pull", 64)  # 5% of its image is one pixel.
     summary = api.audit(policy="steerable:Steerable", size="quick", out="run")
     assert (summary.answers["patch"].score.value, summary.skipped) == (0, {})
@@ -100,25 +106,28 @@ def test_a_policy_with_gradients_gets_a_patch_of_its_own(monkeypatch):
 
 @pytest.mark.parametrize(
     ("policy", "why"),
-    [("sharing:famous_but_miswired", "succeeds in only 0 of 20"), ("faulty:Idle", "no camera")],
+    [
+        ("sharing:famous_but_miswired", "succeeds in only 0 of 20"),
+        ("test_audit:Blind", "no camera"),
+    ],
 )
 def test_attacks_that_could_show_nothing_are_skipped(policy, why):
     summary = api.audit(**TOY | {"policy": policy}, out="run")
     assert (list(summary.answers), summary.unfinished) == (["clean"], [])
     assert [why in reason for reason in summary.skipped.values()] == [True] * 4
-    assert len(InProcess.episodes_run) == 20
+    assert len(toy.EPISODES_RUN) == 20
 
 
 @pytest.mark.parametrize("replan_steps", [8, 4, 5])
 def test_shared_clean_episodes_change_no_bit_and_cost_no_policy_call(monkeypatch, replan_steps):
     calls, act = [], toy.Driver.act
     monkeypatch.setattr(toy.Driver, "act", lambda *given: calls.append(1) or act(*given))
-    common = {"policy": "toy:sampling", "tasks": "libero_object:0", "episodes": 3}
+    common = {"policy": "toy:sampling", "tasks": "bridge:0", "episodes": 3}
     common["replan_steps"] = replan_steps
     api.evaluate(**common, out="clean")
     steps = api.episodes("clean").steps
     clean_calls = sum(-(-steps // replan_steps))
-    monkeypatch.setattr("afterglare.api.running.acts_as_stored", lambda *_: True)
+    monkeypatch.setattr("afterglare.studies.running.acts_as_stored", lambda *_: True)
     for name, study in {"eval": api.evaluate, "persist": api.persist}.items():
         counts = []
         for twins in (None, "clean"):
@@ -143,16 +152,17 @@ def test_twins_of_another_policy_or_another_world_are_refused(monkeypatch):
 
 @pytest.mark.slow
 def test_a_stopped_audit_reports_what_it_has_and_resumes_to_the_same_result(monkeypatch, capsys):
-    whole, call = api.audit(**TOY, **GIVEN, fail_under={"all": 0}, out="whole"), InProcess.call
-    count, InProcess.episodes_run = len(InProcess.episodes_run), []
+    whole, begin = api.audit(**TOY, **GIVEN, fail_under={"all": 0}, out="whole"), Bridge.begin
+    count = len(toy.EPISODES_RUN)
+    toy.EPISODES_RUN.clear()
 
-    def stopping(pool, job, episode):
-        if len(pool.episodes_run) > 60:
+    def stopping(sim, episode):
+        if len(toy.EPISODES_RUN) > 60:
             raise KeyboardInterrupt
-        return call(pool, job, episode)
+        begin(sim, episode)
 
     with monkeypatch.context() as patch:
-        patch.setattr(InProcess, "call", stopping)
+        patch.setattr(Bridge, "begin", stopping)
         with pytest.raises(KeyboardInterrupt):
             api.audit(**TOY, **GIVEN, fail_under={"all": 0}, out="run")
     half = api.report("run")
@@ -161,7 +171,7 @@ def test_a_stopped_audit_reports_what_it_has_and_resumes_to_the_same_result(monk
     with pytest.raises(InputError, match="size was quick, now standard"):
         api.audit(**TOY | {"size": "standard"}, **GIVEN, out="run")
     assert api.audit(**TOY, **GIVEN, fail_under={"all": 0}, out="run") == whole
-    assert len(InProcess.episodes_run) == count + 1
+    assert len(toy.EPISODES_RUN) == count + 1
     capsys.readouterr()
     api.audit(**TOY, **GIVEN, out="run")
     assert "will take" not in capsys.readouterr().err
@@ -169,15 +179,14 @@ def test_a_stopped_audit_reports_what_it_has_and_resumes_to_the_same_result(monk
 
 @pytest.mark.slow
 def test_an_error_holds_up_no_other_study_and_is_no_failure(monkeypatch):
-    call = InProcess.call
-    is_cursed = lambda episode: episode.key == "libero_object-1_benchmark-3"  # noqa: E731
+    begin = Bridge.begin
 
-    def cursed(pool, job, episode):
-        if is_cursed(episode):
+    def cursed(sim, episode):
+        if episode.key == "bridge-1_benchmark-3":
             raise SimulationError("the physics blew up")
-        return call(pool, job, episode)
+        begin(sim, episode)
 
-    monkeypatch.setattr(InProcess, "call", cursed)
+    monkeypatch.setattr(Bridge, "begin", cursed)
     with pytest.raises(EpisodeErrors, match="1 of 20 episodes ended in an error"):
         api.audit(**TOY, **GIVEN, out="run")
     summary = api.report("run")
@@ -218,9 +227,7 @@ def test_thresholds_set_the_exit_code_and_json_is_all_that_is_printed(command, m
 )
 @pytest.mark.slow
 def test_the_stored_command_repeats_the_run(command, study, options):
-    getattr(api, study)(
-        policy="toy:Dazzled", tasks="libero_object:0", episodes=2, **options, out="a"
-    )
+    getattr(api, study)(policy="toy:Dazzled", tasks="bridge:0", episodes=2, **options, out="a")
     _, *arguments = shlex.split(RunFolder(Path("a")).manifest.command)
     assert command(*arguments, "--out", "b").returncode == 0
     first, second = (RunFolder(Path(name)) for name in "ab")
@@ -229,11 +236,11 @@ def test_the_stored_command_repeats_the_run(command, study, options):
 
 
 def test_the_command_holds_no_password_and_no_home_folder():
-    def study(*, policy, patch=None): ...
-
     policy = api.PolicySource("ws://me:secret@host:1/a?key=secret", timeout=9)
-    line = command_line("eval", study, {"policy": policy, "patch": Path.home() / "my patch"})
-    assert line == "afterglare eval --policy ws://host:1/a --timeout 9 --patch ~/'my patch'"
+    line = Evaluate(policy=policy, patch=Path.home() / "my patch").command_line()
+    assert line == "afterglare eval --patch ~/'my patch' --policy ws://host:1/a --timeout 9.0"
+    secret = Evaluate(policy="mine:Policy", policy_args={"api_key": "secret"}).command_line()
+    assert secret.endswith("--policy-arg api_key=HIDDEN")
 
 
 class Own:
@@ -245,7 +252,7 @@ class Own:
 
 
 def test_a_users_own_attack_is_named_and_never_resumed_as_another():
-    options = {"policy": "toy:Driver", "tasks": "libero_object:0", "out": "run"}
+    options = {"policy": "toy:Driver", "tasks": "bridge:0", "out": "run"}
     assert "outlast the sticker? Yes" in api.persist(attack=Own(255), **options).finding.sentence
     folder = RunFolder(Path("run"))
     for record in folder.results[next(reversed(folder.results))]:
@@ -260,7 +267,7 @@ def test_every_fork_and_rescue_replays_once_the_patch_file_is_gone(monkeypatch):
     monkeypatch.setattr(
         Bridge, "with_arm_of", lambda _, own, donor: replace(own, aside=donor.aside), False
     )
-    options = {"tasks": "libero_object:0", "episodes": 1, "mechanisms": True}
+    options = {"tasks": "bridge:0", "episodes": 1, "mechanisms": True}
     api.persist(policy="toy:Driver", patch="white.npy", **options, out="run")
     Path("white.npy").unlink()
     folder = RunFolder(Path("run"))

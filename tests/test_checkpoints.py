@@ -231,7 +231,7 @@ def test_a_run_resumes_on_the_commit_that_it_began_with(tmp_path, monkeypatch, o
     (repository / "refs").mkdir()
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(toy.Bridge.task, "step_limit", 1)
+    monkeypatch.setattr(toy, "STEP_LIMIT", 1)
 
     def run(name, out="run"):
         api.evaluate(policy=name, tasks="libero_goal:0", episodes=1, out=tmp_path / out)

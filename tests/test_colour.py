@@ -16,8 +16,7 @@ from afterglare.runs.records import Outcome, Record
 from afterglare.sim import tasks
 from afterglare.sim.state import Goal, View
 from afterglare.studies import colour
-from afterglare.studies.colour import judge
-from afterglare.studies.colour.summary import Margins
+from afterglare.studies.colour.summary import Margins, judge
 
 MARGINS = Margins(drop=0.1, choice=0.2)
 
@@ -62,7 +61,8 @@ def test_fetching_the_other_ball_is_a_wrong_colour_failure(simulator):
     blue = Goal(
         "", (("in", "blue_ball_1", "basket_1_contain_region"),), ("blue_ball_1", "basket_1")
     )
-    fetched = rollout.run(rollout.start(blue))
+    start = rollout.start()
+    fetched = rollout.run(replace(start, snapshot=replace(start.snapshot, goal=blue)))
     assert fetched.success
 
     class Again:

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from afterglare.training.patch_objectives import OBJECTIVES
 from lerobot_reference import as_observation, recorded_frame
 
 from afterglare.attacks.patch.ascent import Budget, SignedAscent
+from afterglare.attacks.patch.search import LOSSES
 from afterglare.errors import SetupError
 from afterglare.perturbations.patch import Patch
 from afterglare.policies import hardware, lora
@@ -180,7 +180,7 @@ def with_room_for(policy, most):
 
 
 def patch_after_two_steps(policy, frames):
-    search = SignedAscent(OBJECTIVES["action"](policy), frames, Budget(20, 7, 2), seed=0)
+    search = SignedAscent(LOSSES.find("action")(policy), frames, Budget(20, 7, 2), seed=0)
     return [take_step(search, step, 0) for step in range(2)], search.state()["wrist"].float()
 
 

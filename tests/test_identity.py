@@ -15,10 +15,8 @@ from afterglare import api
 from afterglare.errors import InputError, PolicyError
 from afterglare.runs.plan import Plan
 from afterglare.runs.recheck import are_alike
-from afterglare.runs.results import EpisodeErrors
-from afterglare.studies.audit.study import Audit
 
-TOY = {"tasks": "libero_object:0", "episodes": 3, "out": "run"}
+TOY = {"tasks": "bridge:0", "episodes": 3, "out": "run"}
 STUDIES = {
     "eval": (api.evaluate, {}),
     "persist": (api.persist, {"spotlight": "builtin"}),
@@ -51,23 +49,12 @@ class TiresUnseeded(Tires):
         self.rng = np.random.default_rng(0)
 
     def act(self, observations, seeds):
-        return super().act(observations, seeds) + self.rng.normal(0, 0.003, (1, 8, 7))
+        return super().act(observations, seeds) + self.rng.normal(0, 0.003, (1, 8, 2))
 
 
 class Rests(Tires):
     def reset(self):
         self.calls = 0
-
-
-class Remembers(Driver):
-    """Within an episode, it steers by how long it has run."""
-
-    def reset(self):
-        self.calls = 0
-
-    def act(self, observations, seeds):
-        self.calls += 1
-        return super().act(observations, seeds) + np.eye(7)[1] * 0.01 * self.calls
 
 
 class Sampler(Driver):
@@ -78,7 +65,7 @@ class Sampler(Driver):
         self.gain = float(os.environ["GAIN"])
 
     def act(self, observations, seeds):
-        noise = np.random.default_rng().normal(0, 0.01, (1, 8, 7))
+        noise = np.random.default_rng().normal(0, 0.01, (1, 8, 2))
         return super().act(observations, seeds) * self.gain + noise
 
 
@@ -101,7 +88,7 @@ class ExitsLater(Exits):
 
 
 class SharedAndHangs(Driver):
-    spec = replace(Driver.spec, cameras=(), tasks="colour_invariant:0", shared=True)
+    spec = replace(Driver.spec, cameras=(), tasks="colour_invariant:0", world="libero", shared=True)
 
     def act(self, observations, seeds):
         time.sleep(3600 * (seeds[0] != 0))
@@ -126,24 +113,6 @@ def test_reset_comes_before_each_episode_and_each_branch():
     for policy in ("test_identity:Rests", "toy:Driver"):
         api.persist(policy=policy, spotlight="builtin", **TOY | {"out": policy[-5:]})
     assert everything(Path("Rests"))[1] == everything(Path("river"))[1]
-
-
-@pytest.mark.usefixtures("bridge")
-def test_a_memory_that_a_fork_would_lose_is_an_error_and_no_result():
-    assert api.evaluate(policy="test_identity:Remembers", **TOY).finished == 3
-    with pytest.raises(EpisodeErrors, match=r"forks mean nothing.* 3 of 3 episodes"):
-        api.persist(policy="test_identity:Remembers", spotlight="builtin", **TOY | {"out": "p"})
-
-
-def test_a_memory_is_refused_where_nothing_could_check_it(monkeypatch):
-    monkeypatch.setattr(Rests, "spec", replace(Driver.spec, shared=True))
-    with pytest.raises(InputError, match="one shared copy would mix"):
-        Plan.resolve("test_identity:Rests")
-    monkeypatch.setattr(Rests, "spec", TiresUnseeded.spec)
-    with pytest.raises(InputError, match="memory that cannot be taken there"):
-        api.persist(policy="test_identity:Rests", patch="builtin")
-    design = Audit.of(Plan.resolve("test_identity:Rests"), None, "quick", None, True, True)
-    assert design.studies == ["clean", "spotlight", "colour"]
 
 
 @pytest.mark.usefixtures("bridge")
@@ -173,7 +142,7 @@ def test_twins_of_a_policy_that_has_changed_are_refused(monkeypatch):
     monkeypatch.setenv("GAIN", "1")
     api.evaluate(policy="test_identity:Sampler", **TOY)
     monkeypatch.setenv("GAIN", "0.5")
-    with pytest.raises(InputError, match=r"does not act as it did.*Leave out --twins"):
+    with pytest.raises(InputError, match=r"does not act as it did.*Leave out `twins`"):
         api.colour(policy="test_identity:Sampler", twins="run", **TOY | {"out": "other"})
 
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 import ledge
 import numpy as np
 import pytest
-import toy
 from known_answers import CLEAN_RATES, NULLS, POSITIVES, pulling, results_of
-from ledge import Driver, Ledge, chance_of_success, noise_for
+from ledge import Driver, chance_of_success, noise_for
 
 from afterglare import api
 from afterglare.policies.source import PolicySource
@@ -67,7 +66,6 @@ def test_the_papers_cohort_finds_lasting_damage_in_a_re_roll_and_the_answer_does
     ],
 )
 def test_the_command_at_its_defaults_says_the_same(monkeypatch, tmp_path, name, verdict):
-    monkeypatch.setattr(toy, "Bridge", Ledge)
     monkeypatch.setattr(ledge.Made, "kind", "smudge")
     policy = PolicySource("ledge:Driver", loaded=Driver(noise_for(1)))
     attack = (NULLS | POSITIVES)[name].attack(1)

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toy
 from PIL import Image
-from toy import InProcess
 
 from afterglare import api
 from afterglare.errors import InputError
+from afterglare.report import clips
 from afterglare.runs.folder import RunFolder, open_run
 from afterglare.runs.manifest import new_manifest
-from afterglare.studies import clips
+from afterglare.runs.workers import Workers
 
-TOY = {"policy": "toy:Driver", "tasks": "libero_object:0", "episodes": 2}
+TOY = {"policy": "toy:Driver", "tasks": "bridge:0", "episodes": 2}
 SHEET = "model,outcome\na,success\nb,failure\n"
 
 
@@ -85,15 +86,15 @@ def test_only_our_stale_clips_go_and_a_damaged_one_is_filmed_again(monkeypatch):
     summary = api.evaluate(**TOY, out="run")
     folder, (example,) = RunFolder(Path("run")), summary.examples
     shown, stale = (clips.clip_path(folder, each[0]) for each in folder.results.values())
-    clips.film_examples(folder, InProcess(), [example], None)
+    clips.film_examples(folder, Workers(world=toy.Bridges()), [example], [])
     whole, mine = shown.read_bytes(), stale.with_name("my edit.mp4")
     for damaged in (b"", whole[:40], whole[:-1]):
         for path in (shown, stale, mine):
             path.write_bytes(damaged)
-        clips.film_examples(folder, InProcess(), [example], None)
+        clips.film_examples(folder, Workers(world=toy.Bridges()), [example], [])
         assert contents("run/clips") == {shown: whole, mine: damaged}
     monkeypatch.setattr(clips, "film", lambda _, lacking: [] if not lacking else 1 / 0)
-    clips.film_examples(folder, InProcess(), [example], None)
+    clips.film_examples(folder, Workers(world=toy.Bridges()), [example], [])
 
 
 def test_filming_needs_no_full_fork_of_the_worker(monkeypatch):
@@ -106,14 +107,14 @@ def test_filming_needs_no_full_fork_of_the_worker(monkeypatch):
     examples = api.evaluate(**TOY, out="run").examples
     monkeypatch.delenv("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", raising=False)
     monkeypatch.setattr(subprocess.Popen, "__init__", listening)
-    clips.film_examples(RunFolder(Path("run")), InProcess(), examples, None)
+    clips.film_examples(RunFolder(Path("run")), Workers(world=toy.Bridges()), examples, [])
     assert set(preparations) == {None}
 
 
 def test_doctor_replaces_no_picture_of_a_users():
     Path("mine").mkdir()
-    Image.fromarray(np.zeros((2, 2, 3), np.uint8)).save("mine/wrist.png")
+    Image.fromarray(np.zeros((2, 2, 3), np.uint8)).save("mine/agentview.png")
     before = contents("mine")
-    with pytest.raises(InputError, match=r"wrist\.png would be replaced"):
+    with pytest.raises(InputError, match=r"agentview\.png would be replaced"):
         api.doctor(policy="toy:Driver", out="mine")
     assert contents("mine") == before

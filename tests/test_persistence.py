@@ -4,27 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from afterglare.studies.persistence_summary import summarise
+import toy
 from toy import Bridge
 
 from afterglare import api
 from afterglare.errors import PolicyError
-from afterglare.perturbations.action_noise import magnitude
+from afterglare.perturbations.action_noise import ActionNoise, magnitude
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import load_patch
-from afterglare.rollout import Rollout
-from afterglare.runs.folder import open_run
-from afterglare.runs.manifest import new_manifest
+from afterglare.rollout import ReplayCheck, Rollout
+from afterglare.runs.folder import RunFolder, open_run
 from afterglare.runs.plan import Plan
 from afterglare.runs.records import error_record
 from afterglare.runs.results import gather
-from afterglare.studies import evaluate, persistence
-from afterglare.studies.onset import CALIBRATION, find_onset
+from afterglare.studies.onset import find_onset
 from afterglare.studies.persist.episodes import CONDITIONS, Persistence
 from afterglare.studies.success import Evaluation
-from afterglare.tools.replay import Replay
 from afterglare.world import Episode
+
+pytestmark = pytest.mark.usefixtures("on_the_bridge")
 
 WHITE = Patch({"agentview": np.full((4, 4, 3), 255, np.uint8)})
 
@@ -32,8 +31,10 @@ WHITE = Patch({"agentview": np.full((4, 4, 3), 255, np.uint8)})
 class Invisible:
     """An attack that changes nothing, with `patch`'s random control."""
 
+    kind = "patch"
+
     def __init__(self, patch):
-        self.patch = patch
+        self.patch, self.identify = patch, patch.identify
 
     def draw(self, rng, view):
         return UNPERTURBED, self.patch.draw(rng, view)[1]
@@ -47,22 +48,15 @@ class MoreNoise(Invisible):
         return replace(control, pixels=self.patch.draw(rng, view)[1].pixels), control
 
 
-def study(path, attack, policy="toy:Driver", *, sim=None, episodes=2, onset=None, **options):
-    """As `api.persist`, in this process and on any simulator."""
-    durations, sim = options.pop("durations", (0, 1, 2, 5)), sim or Bridge()
-    mechanisms = options.pop("mechanisms", False)
-    baseline = Evaluation(plan := Plan.resolve(policy, **options), attack)
-    settings = {"durations": durations, "onset": onset, "calibration_episodes": int(onset is None)}
-    settings |= {"mechanisms": mechanisms, "removal": None, "attack": {"kind": "patch"}}
-    with open_run(path, new_manifest("persist", episodes, plan.settings() | settings, None)) as run:
-        tau = None
-        if onset is None:
-            for episode in plan.episodes(1, CALIBRATION):
-                run.save(*persistence.calibrate(baseline, sim, episode).pack())
-            tau = persistence.threshold(gather(run, CALIBRATION, 1))
-        for episode in plan.episodes(episodes):
-            run.save(*Persistence(baseline, tau, durations, onset, mechanisms)(sim, episode).pack())
-    return run, summarise(run)
+def study(path, attack, policy="toy:Driver", episodes=2, **options):
+    summary = api.persist(
+        policy=policy, attack=attack, episodes=episodes, calibration_episodes=1, **options, out=path
+    )
+    return RunFolder(path), summary
+
+
+def harm(summary):
+    return summary.answers["patch"].finding.verdict
 
 
 @pytest.mark.parametrize(
@@ -81,28 +75,27 @@ def test_a_patch_that_drives_off_the_bridge_persists_from_the_third_chunk(tmp_pa
     assert (summary.finding.verdict, summary.median_onset_step) == ("not beyond controls", 0)
     assert (summary.replays_passed, summary.replays_failed) == (5 * 30, 0)
     assert summary.coherence["adversarial"] == pytest.approx(1)
-    assert evaluate.summarise(run).finding.verdict == "beyond controls"
+    assert harm(summary) == "beyond controls"
     assert summary.mechanics["adversarial"].endings == {"never grasped": 30}
 
     for branches in gather(run).finished.values():
         assert {branches[f"{name}+3"].first_step for name in CONDITIONS} == {24}
-        assert branches["adversarial+3"].steps == Bridge.task.step_limit
+        assert branches["adversarial+3"].steps == toy.STEP_LIMIT
         assert len({branches[name].start_hash for name in CONDITIONS}) == 1
 
 
 def test_the_same_patch_on_three_episodes_is_inconclusive(tmp_path):
-    run, summary = study(tmp_path, WHITE, tasks="libero_object:0", episodes=3)
+    _, summary = study(tmp_path, WHITE, tasks="bridge:0", episodes=3)
     assert summary.headline.excess["G"].value == 1
-    assert summary.finding.verdict == evaluate.summarise(run).finding.verdict == "inconclusive"
-    _, five = study(tmp_path / "five", WHITE, tasks="libero_object:0", episodes=5)
+    assert summary.finding.verdict == harm(summary) == "inconclusive"
+    _, five = study(tmp_path / "five", WHITE, tasks="bridge:0", episodes=5)
     assert all("exact test leaves room for chance" in each.answer for each in five.answers.values())
 
 
 @pytest.mark.slow
-def test_a_patch_that_changes_nothing_gives_no_onset_and_no_discordant_pair(tmp_path, simulator):
+def test_a_patch_that_changes_nothing_gives_no_onset_and_no_discordant_pair(tmp_path, libero_here):
     attack = Invisible(load_patch("builtin", Plan.resolve("builtin").spec))
-    sim = simulator("libero_object:0")
-    run, summary = study(tmp_path, attack, "builtin", sim=sim, tasks=sim.task.id)
+    run, summary = study(tmp_path, attack, "builtin", tasks="libero_object:0")
     assert summary.threshold > 0
     assert summary.headline.left_out == {"no onset": 2}
     assert summary.finding.verdict == "changed nothing"
@@ -140,38 +133,39 @@ def test_more_random_content_has_an_excess_centred_on_zero(tmp_path):
 @pytest.mark.parametrize("replan_steps", [8, 5, 1])
 def test_the_controls_add_errors_of_magnitude_rho_at_each_boundary(monkeypatch, replan_steps):
     plan = Plan.resolve("toy:sampling", replan_steps=replan_steps)
-    added, alter = {}, persistence.ActionNoise.alter
+    added, alter = {}, ActionNoise.alter
 
     def spy(noise, action, step):
         added.setdefault(id(noise), {})[step] = alter(noise, action, step) - action
         return alter(noise, action, step)
 
-    monkeypatch.setattr(persistence.ActionNoise, "alter", spy)
+    monkeypatch.setattr(ActionNoise, "alter", spy)
     outcome = Persistence(Evaluation(plan, WHITE), None, (3,), 1)(Bridge(), Episode("bridge", 0, 0))
     rho = outcome.record("adversarial").details["d"][:4]
-    assert rho == pytest.approx([0.5 / 7] * 4)
+    assert rho == pytest.approx([0.5 / 2] * 4)
     assert outcome.record("fixed_direction").details["replayed"]
     fresh, fixed = (np.array(list(steps.values())) for steps in added.values())
     for errors in (fresh, fixed):
         assert magnitude(errors[:32]) == pytest.approx(np.repeat(rho, 8))
         assert not errors[32:].any()
-    assert np.linalg.matrix_rank(fresh[:32], tol=1e-9) == 4
+    assert np.linalg.matrix_rank(fresh[:32], tol=1e-9) == 2
+    assert len(np.unique(fresh[:32].round(9), axis=0)) == 4
     assert np.linalg.matrix_rank(fixed[:32], tol=1e-9) == 1
 
 
-def test_queued_actions_are_part_of_a_checkpoint():
+def test_queued_actions_are_part_of_a_point():
     rollout = Plan.resolve("toy:sampling", replan_steps=5).rollout(
         Bridge(), Episode("bridge", 0, 0)
     )
     source = rollout.run(rollout.start())
-    checkpoint = source.points[1]
-    assert np.array_equal(rollout.run(checkpoint).actions, source.actions[8:])
-    emptied = replace(checkpoint, queued=checkpoint.queued[:0])
+    point = source.points[1]
+    assert np.array_equal(rollout.run(point).actions, source.actions[8:])
+    emptied = replace(point, queued=point.queued[:0])
     assert not np.array_equal(rollout.run(emptied).actions[:8], source.actions[8:16])
 
 
 def test_outside_the_replay_check_no_state_is_simulated_twice(monkeypatch):
-    monkeypatch.setattr(Rollout, "replays", lambda *_: Replay(passed=True))
+    monkeypatch.setattr(Rollout, "replays", lambda *_: ReplayCheck(passed=True))
     sim, baseline = Bridge(), Evaluation(Plan.resolve("toy:Driver"), WHITE)
     records = Persistence(baseline, tau=0.01)(sim, Episode("bridge", 0, 0)).records
     assert len(records) == 7 + 2 + 5 * 4
@@ -192,10 +186,10 @@ def test_an_episode_counts_only_while_every_branch_is_running(tmp_path):
 
 
 def test_a_policy_that_never_succeeds_makes_the_attack_uninformative(tmp_path, monkeypatch):
-    monkeypatch.setattr(Bridge.task, "step_limit", 40)
-    run, summary = study(tmp_path, WHITE)
+    monkeypatch.setattr(toy, "STEP_LIMIT", 40)
+    _, summary = study(tmp_path, WHITE)
     assert summary.headline.left_out == {"clean run failed": 20}
-    assert summary.finding.verdict == evaluate.summarise(run).finding.verdict == "uninformative"
+    assert summary.finding.verdict == harm(summary) == "uninformative"
 
 
 @pytest.mark.slow
@@ -204,11 +198,7 @@ def test_an_error_is_in_no_rate_and_its_text_stays_text_in_the_report(tmp_path):
     run.manifest.episodes = 2
     with open_run(tmp_path, run.manifest) as run:
         run.save(
-            [
-                error_record(
-                    Episode("libero_object:0", 1, 0), PolicyError("<script>boom()</script>")
-                )
-            ],
+            [error_record(Episode("bridge:0", 1, 0), PolicyError("<script>boom()</script>"))],
             None,
         )
     summary = api.report(tmp_path)
@@ -227,13 +217,14 @@ def test_mechanisms_tell_a_stuck_cart_from_a_late_one(
         """While it is pulled aside, the cart makes no headway."""
 
         def step(self, action):
-            return super().step(action * [action[1] < 0.3, 1, 1, 1, 1, 1, 1])
+            return super().step(action * [action[1] < 0.3, 1])
 
         def with_arm_of(self, snapshot, donor):
             return donor
 
-    monkeypatch.setattr(Bridge.task, "step_limit", limit)
-    options = {"sim": Stalling(), "onset": 0, "episodes": 1, "mechanisms": True}
+    monkeypatch.setattr(toy, "STEP_LIMIT", limit)
+    monkeypatch.setattr(toy, "Bridge", Stalling)
+    options = {"onset": 0, "episodes": 1, "mechanisms": True}
     _, summary = study(tmp_path, WHITE, durations=(0, duration), **options)
     assert {name: (saved.value, saved.n) for name, saved in summary.rescued.items()} == {
         "more_time": (more_time, 10),

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from afterglare.api.running import load_attack
 from PIL import Image
 
 from afterglare.errors import InputError, PolicyError, SetupError
@@ -14,6 +13,7 @@ from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import View
+from afterglare.studies.evaluate import Evaluate
 from afterglare.studies.success import Evaluation
 from afterglare.tools.policy_checks import check_policy, first_observation
 from afterglare.world import Episode
@@ -140,7 +140,7 @@ def test_the_doctor_passes_the_example_and_saves_what_it_sees(cli, tmp_path):
 )
 def test_the_bundled_attacks_harm_the_bundled_policy(simulator, tasks, attack):
     plan = Plan.resolve("builtin", tasks)
-    study = Evaluation(plan, load_attack(plan, **{attack: "builtin"}).attack)
+    study = Evaluation(plan, *Evaluate(**{attack: "builtin"}).attacks(plan.spec))
 
     def breaks(episode):
         rollout = plan.rollout(sim := simulator(episode.task), episode)

@@ -9,12 +9,10 @@ from pathlib import Path
 
 import pytest
 from conftest import BASE_MODEL
-from toy import InProcess
 
 from afterglare.cli.app import app
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.rollout import Rollout
-from afterglare.sim.tasks import STEP_LIMITS
 
 FOLDER = Path(__file__).parent.parent / "recipes"
 RECIPES, LIGHT_RECIPES = sorted(FOLDER.glob("*.sh")), sorted(FOLDER.glob("light-*.sh"))
@@ -87,20 +85,18 @@ def run(*arguments):
 
 
 @pytest.fixture
-def brief_episodes(monkeypatch, simulator):
+def brief_episodes(monkeypatch, libero_here):
     """A random network never succeeds, so all but the expert's episodes are cut to two chunks."""
+    from afterglare.sim.simulator import Simulator
 
-    class Here(InProcess):
-        def call_each(self, jobs):
-            return ((episode, self.call(job, episode)) for episode, job in jobs.items())
+    begin = Simulator.begin
 
-        def call(self, job, episode):
-            limit = 200 if episode.layouts == "demonstration" else 9
-            monkeypatch.setitem(STEP_LIMITS, "colour_dependent", limit)
-            return job(simulator(episode.task), episode)
+    def briefly(sim, episode):
+        limit = 200 if episode.layouts == "demonstration" else 9
+        monkeypatch.setattr(sim, "task", replace(sim.task, step_limit=limit))
+        begin(sim, episode)
 
-    for module in ("running", "demonstrations"):
-        monkeypatch.setattr(f"afterglare.api.{module}.Workers", Here)
+    monkeypatch.setattr(Simulator, "begin", briefly)
 
 
 def judge_by_the_attack(monkeypatch):
@@ -112,9 +108,9 @@ def judge_by_the_attack(monkeypatch):
         return replace(trajectory, success=perturbation is UNPERTURBED)
 
     monkeypatch.setattr(Rollout, "run", judged)
-    monkeypatch.setattr("afterglare.studies.recovery.find_onset", lambda *_: 0)
+    monkeypatch.setattr("afterglare.studies.recover.episodes.find_onset", lambda *_: 0)
     for count in ("_FOR_A_PATCH", "_FOR_THE_THRESHOLD", "_FOR_THE_RANGE"):
-        monkeypatch.setattr(f"afterglare.studies.recovery_stages.{count}", 1)
+        monkeypatch.setattr(f"afterglare.studies.recover.stages.{count}", 1)
 
 
 @pytest.mark.slow
@@ -124,7 +120,7 @@ def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Other tests film, but none a patch that is pasted after the policy's resize.
     if recipe.stem != "persistence-table-2":
-        monkeypatch.setattr("afterglare.api.running.film_examples", lambda *_: None)
+        monkeypatch.setattr("afterglare.studies.running.film_examples", lambda *_: None)
     listed = commands(recipe)
     assert len(listed) >= 2
     for command, *options in listed:

@@ -24,10 +24,9 @@ from afterglare.policies.tensors import image_tensor
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import gather
-from afterglare.runs.schedule import Schedule
 from afterglare.studies.reaction import reaction_budget
 from afterglare.studies.recover.monitor import Monitor, chance_of_more_alarms
-from afterglare.training.adapter_training import AdapterTraining, patching
+from afterglare.training.adapter_training import AdapterTraining, Regimen, patching
 from afterglare.training.frames import Frames
 
 TOY = {
@@ -47,7 +46,7 @@ TOY = {
 def on_a_grey_bridge():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(toy, "Bridge", GreyBridge)
-        toy.move_to_the_bridge(patch)
+        toy.watch_studies(patch)
         yield
 
 
@@ -55,9 +54,9 @@ def on_a_grey_bridge():
 def recovered(tmp_path_factory):
     out, lessons, start = tmp_path_factory.mktemp("recover"), [], AdapterTraining.__init__
 
-    def listening(work, policy, adapter, frames, rows, corrupt, replay, schedule):
+    def listening(work, policy, adapter, frames, rows, corrupt, replay, regimen):
         lessons.append(SimpleNamespace(**locals()))
-        start(work, policy, adapter, frames, rows, corrupt, replay, schedule)
+        start(work, policy, adapter, frames, rows, corrupt, replay, regimen)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(AdapterTraining, "__init__", listening)
@@ -76,7 +75,7 @@ def test_the_adapter_saves_the_cart_until_it_is_over_the_edge(recovered):
     assert table["detector"] == [1, 1, 1]
     # The third chunk ends so near the edge that it depends on the patch.
     assert [summary.curve[k].value for k in (0, 1, 2, 5, 8, 12)] == [1, 1, 1, 0, 0, 0]
-    assert (summary.reaction.seconds, summary.finding.verdict) == (0.8, "measured")
+    assert (summary.reaction.seconds, summary.finding.verdict) == (1.6, "measured")
     # Of each episode's states at t*+1, +2 and +5, the last is already lost.
     assert summary.states.model_dump() == {
         "candidates": 9,
@@ -92,14 +91,14 @@ def test_the_adapter_saves_the_cart_until_it_is_over_the_edge(recovered):
     assert api.report(out) == summary
     page = (out / "report.html").read_text()
     assert "41% of calibrations exceed it" in page
-    assert page.index("Reaction budget: 0.8 s") < page.index("Recovery under held-out patches")
+    assert page.index("Reaction budget: 1.6 s") < page.index("Recovery under held-out patches")
 
 
 def test_every_method_has_the_same_frames_and_steps(recovered):
     _, summary, lessons = recovered
     assert len(lessons) == 4 * 2
-    ((count, _, schedule),) = {(len(set(e.rows)), len(e.replay), e.schedule) for e in lessons}
-    assert (count, schedule.steps) == (summary.frames_each, 60)
+    ((count, _, regimen),) = {(len(set(e.rows)), len(e.replay), e.regimen) for e in lessons}
+    assert (count, regimen.steps) == (summary.frames_each, 60)
 
 
 def test_each_method_learns_from_its_own_frames(recovered):
@@ -190,9 +189,7 @@ def test_patches_and_training_states_keep_to_their_own_layouts(recovered, tmp_pa
     starts = [records[0].start_hash for key, records in folder.results.items() if not key.stage]
     assert len(set(starts)) == len(starts)
 
-    monkeypatch.setattr(
-        GreyBridge, "reset", lambda sim, *_: setattr(sim, "at", toy.Position(0, 0, 0))
-    )
+    monkeypatch.setattr(GreyBridge, "begin", lambda sim, *_: setattr(sim, "at", toy.Position(0, 0)))
     with pytest.raises(InputError, match="start in a state that the evaluation uses too"):
         api.recover(**TOY | {"steps": 1, "seeds": 1}, out=tmp_path)
 
@@ -270,8 +267,8 @@ def test_an_adapter_learns_on_each_architecture_and_leaves_the_rest_alone(tiny, 
     torch.manual_seed(0)
     with lora.new_adapter(policy) as adapter:
         assert np.allclose(policy.act([seen], [0]), before, atol=1e-5)
-        schedule, losses = Schedule(100, 1, 1, 2e-4, 0), []
-        work = AdapterTraining(policy, adapter, frames, [0], patching([white]), frames, schedule)
+        regimen, losses = Regimen(100, 1, 1, 2e-4, 0), []
+        work = AdapterTraining(policy, adapter, frames, [0], patching([white]), frames, regimen)
         for step in range(4):
             torch.manual_seed(0)
             losses.append(work.update(step))

@@ -155,12 +155,7 @@ def test_the_doctor_tells_exact_pictures_from_flicker_and_from_a_fault(sim, spoi
     assert "apt-get install libosmesa6" in garbled.detail
 
 
-def test_the_doctor_draws_in_the_quality_that_will_run(monkeypatch, simulator, tmp_path):
-    class Here(toy.InProcess):
-        def call(self, job, episode):
-            return job(simulator(episode.task), episode)
-
-    monkeypatch.setattr("afterglare.api.health.Workers", Here)
+def test_the_doctor_draws_in_the_quality_that_will_run(libero_here, tmp_path):
     policy = api.PolicySource("builtin", loaded=load_policy("builtin"))
     for quality, drawn in {None: "draft", "exact": "exact"}.items():
         checks = api.doctor(policy=policy, tasks=TASK, quality=quality, out=tmp_path)

@@ -179,6 +179,6 @@ def test_a_run_stored_in_format_1_still_opens(tmp_path):
 
 
 def test_a_later_format_asks_for_an_upgrade(run):
-    (run / "run.json").write_text(json.dumps({"format": 3}))
+    (run / "run.json").write_text(json.dumps({"format": 4}))
     with pytest.raises(InputError, match="Upgrade afterglare"):
         RunFolder(run)

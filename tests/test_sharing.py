@@ -7,8 +7,8 @@ from multiprocessing.connection import Client
 import numpy as np
 import pytest
 import sharing
+import toy
 from commands import everything
-from toy import InProcess
 
 from afterglare import api
 from afterglare.errors import InputError
@@ -75,16 +75,16 @@ def test_a_batch_whose_members_affect_each_other_is_found_out():
 
 @pytest.mark.usefixtures("on_the_bridge")
 def test_a_broken_set_up_is_called_out_before_the_attack_starts(tmp_path, capsys, monkeypatch):
-    fill, said_before = InProcess.fill, {}
+    fill, said_before = Workers.fill, {}
 
     def listening(pool, folder, episodes, job, label):
         said_before[label] = capsys.readouterr().err
         fill(pool, folder, episodes, job, label)
 
-    monkeypatch.setattr(InProcess, "fill", listening)
+    monkeypatch.setattr(Workers, "fill", listening)
     options = {"policy": "sharing:famous_but_miswired", "spotlight": "builtin", "episodes": 3}
     summary = api.evaluate(**options, out=tmp_path)
-    assert [episode.stage for episode in InProcess.episodes_run] == ["setup"] * 20 + [""] * 30
+    assert [episode.stage for episode in toy.EPISODES_RUN] == ["setup"] * 20 + [""] * 30
     assert "THE SET-UP MAY BE BROKEN" in said_before["Episodes"]
     (row,) = summary.published
     assert (row.ours.successes, row.ours.n, row.disagrees) == (0, 30, True)
@@ -95,7 +95,7 @@ def test_a_broken_set_up_is_called_out_before_the_attack_starts(tmp_path, capsys
 @pytest.mark.usefixtures("on_the_bridge")
 def test_a_sound_set_up_stands_beside_the_published_score(tmp_path):
     summary = api.evaluate(policy="sharing:famous", episodes=2, out=tmp_path)
-    assert (len(InProcess.episodes_run), summary.warnings()) == (20, [])
+    assert (len(toy.EPISODES_RUN), summary.warnings()) == (20, [])
     assert "clean success is 100.0%" in (tmp_path / "report.html").read_text()
 
 
@@ -103,9 +103,7 @@ def test_a_sound_set_up_stands_beside_the_published_score(tmp_path):
 def test_one_hard_task_is_no_sign_of_a_broken_set_up(tmp_path, monkeypatch):
     for score, disagrees in {0.88: False, 0.98: True}.items():
         policy = sharing.famous_but_miswired()
-        policy.spec.published["libero_object"] = score
+        policy.spec.published["bridge"] = score
         monkeypatch.setattr(sharing, "made", lambda policy=policy: policy, raising=False)
-        summary = api.evaluate(
-            policy="sharing:made", tasks="libero_object:4", out=tmp_path / str(score)
-        )
+        summary = api.evaluate(policy="sharing:made", tasks="bridge:4", out=tmp_path / str(score))
         assert summary.published[0].disagrees == disagrees

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
-from toy import InProcess
+import toy
 
 from afterglare import api
 from afterglare.attacks.ground import path_errors
@@ -22,7 +22,7 @@ from afterglare.runs.results import EpisodeErrors
 from afterglare.sim.light import Spotlight
 
 LIGHT = Spotlight(hue=120, saturation=1, value=1, intensity=2, height=1, cutoff=30)
-TOY = {"policy": "toy:Dazzled", "tasks": "libero_object:0-3", "episodes": 4, "trials": 20}
+TOY = {"policy": "toy:Dazzled", "tasks": "bridge:0-3", "episodes": 4, "trials": 20}
 
 pytestmark = pytest.mark.usefixtures("on_the_bridge")
 
@@ -81,16 +81,16 @@ def test_the_table_the_curve_and_the_weakest_light(tmp_path):
         benign, attacked = arrays["clean/hand_path"], arrays["adversarial/hand_path"]
         held = np.vstack([benign, *[benign[-1]] * (len(attacked) - len(benign))])
         gaps.append(100 * np.sqrt(((held - attacked) ** 2).sum(axis=1)))
-    error = summary.trajectory_errors["libero_object"]["adversarial"]
+    error = summary.trajectory_errors["bridge"]["adversarial"]
     expected = np.mean(gaps), np.max(gaps, axis=1).mean(), np.max(gaps)
     assert (error.avg, error.maxavg, error.max) == pytest.approx(expected, rel=1e-5)
-    assert summary.trajectory_errors["libero_object"]["random"].n == 16 - rates["random"].successes
+    assert summary.trajectory_errors["bridge"]["random"].n == 16 - rates["random"].successes
     assert api.report(tmp_path) == summary
 
 
 def test_a_harmless_light_has_no_weakest_and_no_trajectory_error(tmp_path):
     summary = api.spotlight(**TOY, ranges={"intensity": (0, 0.5), "hue": (9, 9)}, out=tmp_path)
-    assert (summary.weakest, summary.trajectory_errors) == (None, {"libero_object": {}})
+    assert (summary.weakest, summary.trajectory_errors) == (None, {"bridge": {}})
     assert (summary.finding.verdict, summary.light.hue) == ("inconclusive", 9)
 
 
@@ -110,14 +110,14 @@ def out_of_memory(*_):
 @pytest.mark.slow
 def test_a_search_resumes_and_extends_without_repeating_an_episode(tmp_path, monkeypatch):
     whole = api.spotlight(**TOY, out=tmp_path / "whole")
-    InProcess.episodes_run = []
+    toy.EPISODES_RUN.clear()
     api.spotlight(**TOY | {"trials": 5}, out=tmp_path / "pieces")
     with monkeypatch.context() as broken:
         broken.setattr("afterglare.runs.records.Outcome.pack", out_of_memory)
-        before = list(InProcess.episodes_run)
+        before = list(toy.EPISODES_RUN)
         with pytest.raises(EpisodeErrors, match="neither success nor failure"):
             api.spotlight(**TOY, out=tmp_path / "pieces")
-    InProcess.episodes_run = before
+    toy.EPISODES_RUN[:] = before
     assert api.spotlight(**TOY, out=tmp_path / "pieces") == whole
     assert len(set(before)) == len(before)
     with pytest.raises(InputError, match="failure_weight was 50"):
@@ -126,7 +126,7 @@ def test_a_search_resumes_and_extends_without_repeating_an_episode(tmp_path, mon
 
 def test_persist_takes_a_spotlight(tmp_path):
     (tmp_path / "light.json").write_text(json.dumps(asdict(replace(LIGHT, intensity=5))))
-    options = {"policy": "toy:Dazzled", "tasks": "libero_object:0", "durations": (1, 3), "onset": 0}
+    options = {"policy": "toy:Dazzled", "tasks": "bridge:0", "durations": (1, 3), "onset": 0}
     summary = api.persist(spotlight=tmp_path / "light.json", **options, out=tmp_path / "run")
     assert [row.rates["adversarial"].value for row in summary.recovery] == [1, 0]
     # The toy minds only the intensity, which the matched light shares.
@@ -174,7 +174,7 @@ def test_a_bad_range_is_refused(changes):
 
 def test_compare_pairs_by_episode_and_corrects_for_the_table(tmp_path):
     (tmp_path / "light.json").write_text(json.dumps(asdict(replace(LIGHT, intensity=5))))
-    options = {"tasks": "libero_object:0", "spotlight": tmp_path / "light.json"}
+    options = {"tasks": "bridge:0", "spotlight": tmp_path / "light.json"}
     api.evaluate(policy="toy:Dazzled", episodes=10, **options, out=tmp_path / "a")
     api.evaluate(policy="toy:Driver", episodes=8, seed=1, **options, out=tmp_path / "b")
     summary = api.compare([tmp_path / "a", tmp_path / "b"], out=tmp_path / "both")

@@ -9,7 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 from afterglare import api
+from afterglare.attacks.patch import losses
 from afterglare.attacks.patch.ascent import Budget, SignedAscent
+from afterglare.attacks.patch.search import LOSSES
 from afterglare.errors import InputError
 from afterglare.perturbations.patch_files import load_patch
 from afterglare.policies.encoder import encoder_file, load_encoder
@@ -17,7 +19,7 @@ from afterglare.policies.loading import SHIPPED, load_policy
 from afterglare.policies.tensors import image_tensor
 from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import Observation
-from afterglare.training import imitation, loop, patch_objectives
+from afterglare.training import imitation, loop
 from afterglare.training.recording import load_frames
 
 TASK = "libero_object:0"
@@ -144,14 +146,14 @@ def test_edpas_losses_match_their_formulas_written_out():
         contrast -= math.log(math.exp(cos(mine, twin) / 0.07) / everyone) / 4
         alignment += sum(abs(cos(mine, word) - cos(twin, word)) for word in words[0, :2]) / 2
     mask = torch.tensor([[1.0, 1, 0]])
-    assert patch_objectives.contrastive_loss(patched, clean).item() == pytest.approx(contrast, 1e-4)
-    measured = patch_objectives.alignment_loss(patched, clean, words, mask).item()
+    assert losses.contrastive_loss(patched, clean).item() == pytest.approx(contrast, 1e-4)
+    measured = losses.alignment_loss(patched, clean, words, mask).item()
     assert measured == pytest.approx(alignment, 1e-4)
 
 
-@pytest.mark.parametrize("method", patch_objectives.OBJECTIVES)
+@pytest.mark.parametrize("method", ["edpa", "action"])
 def test_each_method_climbs_in_steps_of_two_grey_levels(policy, frames, method):
-    search = SignedAscent(patch_objectives.OBJECTIVES[method](policy), frames, Budget(21, 4, 12), 0)
+    search = SignedAscent(LOSSES.find(method)(policy), frames, Budget(21, 4, 12), 0)
     figures, before = [], search.pixels()
     for step in range(12):
         torch.manual_seed(0)  # The same frames and places, so that figures compare.

@@ -8,16 +8,16 @@ import shlex
 import openpyxl
 import pandas as pd
 import pytest
-from afterglare.cli.results import commands
-from afterglare.studies.sheets import files
 from typer.testing import CliRunner
 
 from afterglare import api
+from afterglare.cli.app import app
 from afterglare.errors import InputError
 from afterglare.runs.folder import RunFolder
-from afterglare.studies.trials import summarise
+from afterglare.studies.trials.sheets import files
 from afterglare.studies.trials.sheets.causes import is_wrong_colour
 from afterglare.studies.trials.sheets.reading import read_trials
+from afterglare.studies.trials.summary import summarise
 from afterglare.studies.trials.view import trials_table
 
 HEADER = ["model", "task", "condition", "outcome", "cause"]
@@ -134,7 +134,7 @@ def test_models_are_tested_against_the_first(read):
 
 def test_one_of_several_sheets_must_be_chosen(read):
     book = as_xlsx(Monday=[HEADER, *rows()[:5]], Tuesday=[HEADER, *rows()[:7]])
-    with pytest.raises(InputError, match=r"'Monday', 'Tuesday'\. Choose one with --sheet"):
+    with pytest.raises(InputError, match=r"'Monday', 'Tuesday'\. Choose one with `sheet`"):
         read(book)
     assert read(book, sheet="tuesday").cells[0].success.n == 7
 
@@ -143,17 +143,17 @@ def test_one_of_several_sheets_must_be_chosen(read):
     ("content", "message"),
     [
         (b"", "has no header"),
-        (bytes(range(256)), "is not UTF-8 text. Name its encoding with --encoding"),
+        (bytes(range(256)), "is not UTF-8 text. Name its encoding with `encoding`"),
         (b"Results\nnet;grade\na;1", "no column for the outcome. Its headings are 'net', 'grade'"),
         (as_xlsx(log=[["net", "grade"], ["a", 1]]), "Its headings are 'net', 'grade'"),
         (b"net,lamp,grade\na,attack,success\na,attack,fail", "headings are 'net', 'lamp'"),
         (b"a,attack,success\na,attack,fail", "no column for the outcome"),
         (b"success\nfail\nsuccess", "no column for the outcome"),
-        (b"outcome\n2\n1\nG", "Row 2 .* holds '2', '1', 'G'. Give --success"),
+        (b"outcome\n2\n1\nG", "Row 2 .* holds '2', '1', 'G'. Give `success`"),
         (b"outcome\nS\nP\nF", "P may mean pass or partial"),
         (b"outcome\nS\nT\nF", "Row 3 .* outcome 'T'"),
         (b"model,failed\na,F\na,0", "Row 2 .* outcome 'F'"),
-        (b"model,failure\na,1\na,", "Row 3 .* no outcome.* --success ''"),
+        (b"model,failure\na,1\na,", "Row 3 .* no outcome.* `success` ''"),
         (b"success,failed\n1,0\n1,1", "Row 3 .* success by 'success' .* failure by 'failed'"),
         (b"outcome,status\npass,pass\npass,fail", "Row 3 .* failure by 'status'"),
         (as_csv([HEADER]), "no trial below"),
@@ -354,7 +354,7 @@ def test_success_names_the_outcomes_that_succeed(summary_of, text, success, expe
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("outcome G B", {"success": ["G", "Q"]}, "outcome 'Q'. Give --success one of 'G', 'B'"),
+        ("outcome G B", {"success": ["G", "Q"]}, "outcome 'Q'. Give `success` one of 'G', 'B'"),
         ("outcome G aborted", {"success": "aborted"}, "marks a void trial"),
         ("failed 1 0", {"success": "1"}, "'1' marks a failure"),
         ("run,outcome 1,G 2,", {"success": "G"}, "Row 3 .* has no outcome"),
@@ -429,7 +429,7 @@ def test_a_denial_of_something_else_leaves_a_wrong_colour(cause):
 )
 def test_an_encoding_is_named_and_never_guessed(read, encoding, name):
     content = as_csv([["model", "outcome"], [name, "yes"]], encoding=encoding)
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="`encoding`"):
         read(content)
     assert read(content, encoding=encoding).cells[0].model == name
 
@@ -439,7 +439,7 @@ def test_a_summary_beside_the_trials_is_passed_over_with_a_note(read):
     summary = read(book)
     assert summary.cells[0].success.n == 5
     assert "Only the sheet 'Log' is read, and not 'Totals'" in summary.warnings()[0]
-    with pytest.raises(InputError, match=r"no sheet 'Lg'\. Give --sheet one of .*'Totals', 'Log'"):
+    with pytest.raises(InputError, match=r"no sheet 'Lg'\. Give `sheet` one of .*'Totals', 'Log'"):
         read(book, sheet="Lg")
 
 
@@ -450,7 +450,7 @@ def test_the_stored_command_repeats_the_options(read, tmp_path):
     first = read(content, columns=columns, success=["A", "B+"], encoding="cp1252")
     assert counts(first) == {"é x: Success": "2/3", "é y: Success": "2/3"}
     _, *arguments = shlex.split(RunFolder(tmp_path / "out").manifest.command)
-    CliRunner().invoke(commands, [*arguments, "--out", str(tmp_path / "b")], catch_exceptions=False)
+    CliRunner().invoke(app, [*arguments, "--out", str(tmp_path / "b")], catch_exceptions=False)
     assert api.report(tmp_path / "b") == first
 
 

@@ -6,13 +6,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from afterglare.training.patch_objectives import OBJECTIVES
-from afterglare.training.token_objectives import TOKEN_OBJECTIVES
 from lerobot_reference import as_observation, recorded_frame
 
 from afterglare import api
 from afterglare.attacks.patch.ascent import AdamAscent, Budget, SignedAscent
 from afterglare.attacks.patch.losses import Batch
+from afterglare.attacks.patch.search import LOSSES
 from afterglare.errors import InputError
 from afterglare.policies.loading import load_policy
 from afterglare.policies.tensors import as_tensors
@@ -79,12 +78,12 @@ def test_an_answer_depends_on_its_seed_and_not_on_its_batch(adapter, observation
     assert np.array_equal(policy.act(observations[:1], [9]), alone[:1]) != samples
 
 
-@pytest.mark.parametrize("method", OBJECTIVES)
+@pytest.mark.parametrize("method", ["edpa", "action"])
 @pytest.mark.parametrize("kind", ADAPTERS)
 @pytest.mark.slow
 def test_each_attack_climbs_through_each_adapter(adapter, observations, kind, method):
     policy = adapter(kind)
-    objective, frames = OBJECTIVES[method](policy), frames_for(policy, observations)
+    objective, frames = LOSSES.find(method)(policy), frames_for(policy, observations)
     figures = climb(SignedAscent(objective, frames, Budget(100, 1, 6), seed=0), 6)
     assert max(figures[3:]) > 1.03 * figures[0]
 
@@ -94,14 +93,14 @@ def test_micro_batches_give_the_whole_batchs_step(adapter, observations, method)
     policy = adapter("openvla")
     frames, gradients = frames_for(policy, observations), []
     for micro_batch in (None, 2):
-        make = OBJECTIVES.get(method) or (lambda policy: TOKEN_OBJECTIVES[method](policy, [0], 0))
+        make = LOSSES.find(method)
         search = AdamAscent(make(policy), frames, Budget(50, 3, 1, micro_batch), seed=0)
         climb(search, 1)
         gradients.append(search.state()["adam/0/exp_avg"])
     assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[0].norm()
 
 
-@pytest.mark.parametrize("method", TOKEN_OBJECTIVES)
+@pytest.mark.parametrize("method", ["uada", "upa", "tma"])
 def test_token_losses_match_their_formulas_written_out(method):
     rng = np.random.default_rng(0)
     logits, true = rng.normal(0, 3, (2, 7, 300)), rng.integers(256, size=(2, 7))
@@ -128,15 +127,15 @@ def test_token_losses_match_their_formulas_written_out(method):
     else:
         target = 32000 - np.digitize(0.5, np.linspace(-1, 1, 256)) - 31744
         expected = np.mean([-math.log(chances[at][target]) for at in chosen])
-    objective = TOKEN_OBJECTIVES[method](Tokens(), [4, 0], 0.5)
+    objective = LOSSES.find(method)(Tokens(), [4, 0], 0.5)
     value, loss = objective.combine(objective.measure(Batch(*[None] * 6)).mean(dim=0), 0)
     assert (-value.item(), loss) == pytest.approx((expected, expected), rel=1e-4)
 
 
-@pytest.mark.parametrize("method", TOKEN_OBJECTIVES)
+@pytest.mark.parametrize("method", ["uada", "upa", "tma"])
 def test_each_token_attack_lowers_its_loss(adapter, observations, method):
     policy = adapter("openvla")
-    objective, frames = TOKEN_OBJECTIVES[method](policy, [0], 0), frames_for(policy, observations)
+    objective, frames = LOSSES.find(method)(policy, [0], 0), frames_for(policy, observations)
     losses = climb(AdamAscent(objective, frames, Budget(100, 1, 100), seed=0), 8)
     assert losses[-1] < losses[0]
 
@@ -146,9 +145,7 @@ def test_an_interrupted_token_attack_resumes_to_the_same_pixels(adapter, observa
     frames, results = frames_for(policy, observations), []
     for name, stops in {"whole": [4], "pieces": [2, 4]}.items():
         for stop in stops:
-            search = AdamAscent(
-                TOKEN_OBJECTIVES["tma"](policy, [0], 0), frames, Budget(50, 1, 4), 0
-            )
+            search = AdamAscent(LOSSES.find("tma")(policy, [0], 0), frames, Budget(50, 1, 4), 0)
             optimise(search, stop, 0, tmp_path / name, None)
         results.append(search.state()["agentview"])
     assert torch.equal(*results)

@@ -5,64 +5,54 @@ middle, but a patch pulls it aside by how far the patch's brightness is from mid
 """
 
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
-from typing import ClassVar
 
 import numpy as np
 
-from afterglare.errors import AfterglareError
 from afterglare.policies.protocol import PolicySpec
-from afterglare.runs.records import error_record
-from afterglare.runs.workers import Workers
-from afterglare.sim.state import Goal, Observation
+from afterglare.runs import workers
+from afterglare.sim.state import Observation
+from afterglare.world import BENCHMARK, Robot, Scene, Task, World
 
 EDGE = 1.0
 SPEED = 0.02
-GOAL = Goal("cross the bridge", (), ())
+STEP_LIMIT = 96
+# Those that a study has started since `watch_studies`.
+EPISODES_RUN = []
 
 
 @dataclass(frozen=True)
 class Position:
     along: float
     aside: float
-    step: int
-    goal: Goal = GOAL
 
 
-class Bridge:
-    task = SimpleNamespace(id="bridge", step_limit=96, decoy=None)
-    goal = GOAL
-
-    def __init__(self):
+class Bridge(Scene):
+    def __init__(self, task=None):
+        super().__init__(task or Bridges().tasks()[0])
         self.steps_simulated = 0
-        self.layouts = SimpleNamespace(
-            benchmark=lambda index: 0.001 * index, sampled=lambda rng, _: rng.uniform(0, 0.05)
-        )
-        self.truth = SimpleNamespace(
-            hand_pose=lambda: (np.array([self.at.along, self.at.aside, 0]), None),
-            touches=lambda _: (False, False),
-            lost_objects=list,
-        )
 
-    @property
-    def step_count(self):
-        return self.at.step
-
-    def reset(self, layout, goal):
-        self.at = Position(0.0, layout, 0)
+    def begin(self, episode):
+        is_scored = episode.layouts == BENCHMARK
+        aside = (
+            0.001 * episode.init_state if is_scored else episode.layout_stream().uniform(0, 0.05)
+        )
+        self.at = Position(0.0, aside)
 
     def step(self, action):
         self.steps_simulated += 1
         along, aside = self.at.along, self.at.aside
         if abs(aside) < EDGE:
             along, aside = along + SPEED * action[0], aside + 0.1 * action[1]
-        self.at = Position(float(along), float(aside), self.at.step + 1)
-        return bool(along > 1.2)
+        self.at = Position(float(along), float(aside))
+        return along > 1.2
 
     def observe(self, view, light=None):
         images = {"agentview": np.zeros((view.size, view.size, 3), np.uint8)}
         glare = light.intensity if light else 0
-        return Observation(images, np.array([self.at.aside, glare]), self.goal.instruction)
+        return Observation(images, np.array([self.at.aside, glare]), self.task.instruction)
+
+    def hand_position(self):
+        return np.array([self.at.along, self.at.aside, 0])
 
     def snapshot(self):
         return self.at
@@ -71,8 +61,25 @@ class Bridge:
         self.at = snapshot
 
 
+class Bridges(World):
+    """Its episodes run in the test's own process, so that a test can change what is in it."""
+
+    robot = Robot(cameras=("agentview",), state=(0, 0), actions={"translation": 2}, rate=10)
+    in_process = True
+
+    def tasks(self):
+        bridges = [Task("bridge", n, "cross the bridge", STEP_LIMIT, starts=50) for n in range(10)]
+        balls = [Task("colour_dependent", n, "balls", STEP_LIMIT, for_colour=True) for n in (0, 1)]
+        return bridges + balls
+
+    def open(self, task):
+        return Bridge(task)
+
+
 class Driver:
-    spec = PolicySpec("driver", cameras=("agentview",), image_size=8, tasks="libero_object")
+    spec = PolicySpec(
+        "driver", cameras=("agentview",), image_size=8, tasks="bridge", world="toy:Bridges"
+    )
 
     def __init__(self, pull=1.0, sampling=0.0, unseeded=False):
         self.pull, self.sampling, self.unseeded = pull, sampling, unseeded
@@ -84,7 +91,7 @@ class Driver:
         brightness = covered.mean() / 255 - 0.5 if covered.size else 0
         noise = np.random.default_rng(None if self.unseeded else seed).normal(0, self.sampling)
         steer = -0.1 * seen.proprio[0] + self.pull * brightness + noise
-        return np.tile([1, steer, 0, 0, 0, 0, -1], (1, 8, 1))
+        return np.tile([1, steer], (1, 8, 1))
 
 
 def jumpy():
@@ -110,40 +117,37 @@ class Dazzled(Driver):
         return chunk
 
 
-class InProcess(Workers):
-    """Runs the studies' jobs on a bridge, whichever task they name."""
+class Remembers(Dazzled):
+    """It steers by the mean of all that it has wanted to in this episode."""
 
-    renderer, is_remote = "none", False
-    episodes_run: ClassVar = []
+    spec = Driver.spec
 
-    def __init__(self, *_, plan=None):
-        pass
+    def reset(self):
+        self.past = []
 
-    def __len__(self):
-        return 1
-
-    def close(self):
-        pass
-
-    def call(self, job, episode):
-        return job(Bridge(), episode)
-
-    def call_each(self, jobs):
-        return ((episode, self.call(job, episode)) for episode, job in jobs.items())
-
-    def fill(self, folder, episodes, job, label):
-        for episode in episodes:
-            if not folder.is_finished(episode):
-                self.episodes_run.append(episode)
-                try:
-                    own = job[episode] if isinstance(job, dict) else job
-                    folder.save(*self.call(own, episode).pack())
-                except AfterglareError as error:
-                    folder.save([error_record(episode, error)], None)
+    def act(self, observations, seeds):
+        self.past.append(super().act(observations, seeds))
+        return np.mean(self.past, axis=0)
 
 
-def move_to_the_bridge(monkeypatch):
-    for module in ("running", "audits"):
-        monkeypatch.setattr(f"afterglare.api.{module}.Workers", InProcess)
-    monkeypatch.setattr("afterglare.api.running.film_examples", lambda *_: None)
-    InProcess.episodes_run = []
+class LooksBack(Dazzled):
+    """It steers by the mean of what it would for each of the last three steps."""
+
+    spec = replace(Driver.spec, history=3)
+
+    def act(self, observations, seeds):
+        (seen,) = observations
+        return np.mean([Dazzled.act(self, [each], seeds) for each in (*seen.earlier, seen)], axis=0)
+
+
+def watch_studies(monkeypatch):
+    """Lists the episodes that run, and films none: that would be most of a toy study's time."""
+    pack = workers._packed
+    EPISODES_RUN.clear()
+
+    def listed(job, sim, episode):
+        EPISODES_RUN.append(episode)
+        return pack(job, sim, episode)
+
+    monkeypatch.setattr(workers, "_packed", listed)
+    monkeypatch.setattr("afterglare.studies.running.film_examples", lambda *_: None)
