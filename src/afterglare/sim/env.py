@@ -9,10 +9,12 @@ from gymnasium import spaces
 
 from afterglare.errors import InputError
 from afterglare.sim.light import Spotlight
+from afterglare.sim.own_simulator import simulator_for
 from afterglare.sim.robot import ACTION_SIZE, CAMERAS, PANDA
 from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import Quality, Snapshot, View
 from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, find_task
+from afterglare.world import Episode
 
 Seen = dict[str, np.ndarray]
 Info = dict[str, Any]
@@ -48,7 +50,7 @@ class LiberoEnv(gymnasium.Env[Seen, np.ndarray]):
                 f"not {quality!r} and {size}."
             )
         self.light, self.render_mode = light, render_mode
-        self.simulator = Simulator(find_task(task))
+        self.simulator = simulator_for(find_task(task))
         self._view, self._has_started = View(tuple(cameras), size, quality), False
         pictures: dict[str, spaces.Space] = {
             camera: spaces.Box(0, 255, (size, size, 3), np.uint8) for camera in cameras
@@ -62,9 +64,10 @@ class LiberoEnv(gymnasium.Env[Seen, np.ndarray]):
         super().reset(seed=seed)
         if unknown := set(options or {}) - {"init_state"}:
             raise InputError(f"Unknown options {sorted(unknown)}. The only one is init_state.")
-        drawn = self.np_random.integers(INITIAL_STATES_PER_TASK)
+        task = self.simulator.task
+        drawn = self.np_random.integers(task.starts or INITIAL_STATES_PER_TASK)
         init_state = int((options or {}).get("init_state", drawn))
-        self.simulator.reset(self.simulator.layouts.benchmark(init_state))
+        self.simulator.begin(Episode(task.id, init_state, seed=0))
         self._has_started = True
         return self._observe(), self._info() | {"init_state": init_state}
 

@@ -7,7 +7,7 @@ import numpy as np
 from afterglare.errors import InputError
 from afterglare.sim.state import Layout
 from afterglare.sim.stock import global_random_state
-from afterglare.sim.tasks import INITIAL_STATES_PER_TASK, LiberoTask
+from afterglare.sim.tasks import LiberoTask
 from afterglare.world import Episode
 
 # The spread of the arm's joints in the benchmark's states, in radians.
@@ -23,18 +23,19 @@ class Layouts:
         self.fixture_bodies = [env.obj_body_id[name] for name in env.fixtures_dict]
         self._compiled_fixture_poses = env.compiled_poses[self.fixture_bodies]
         self._joint_samplers = list(env.object_property_initializers)
-        self._initial_states = np.empty(0) if task.balls else task.initial_states()
+        self._initial_states = task.initial_states() if task.has_stored_states else np.empty(0)
         self._stock_stream = np.random.RandomState(0)
         self._stock_fixture_poses: list[np.ndarray] = []
 
     def benchmark(self, index: int) -> Layout:
         """Episode `index` of a stock script that calls `env.seed(0)` and then resets in turn."""
-        if not 0 <= index < INITIAL_STATES_PER_TASK:
+        starts = self._task.starts
+        if index < 0 or (starts and index >= starts):
             raise InputError(
                 f"{self._task.id} has no initial state {index}. "
-                f"Choose from 0 to {INITIAL_STATES_PER_TASK - 1}."
+                f"Choose from 0 {f'to {starts - 1}' if starts else 'upwards'}."
             )
-        if self._task.balls:
+        if not self._task.has_stored_states:
             return self.sampled(Episode(self._task.id, index, 0).layout_stream())
         while len(self._stock_fixture_poses) <= index:
             # Stock adds its joint samplers again on every reset, and each copy draws a number.

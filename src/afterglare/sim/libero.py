@@ -6,7 +6,7 @@ from functools import partial
 from afterglare.sim import gl
 from afterglare.sim.assets import ASSETS_VARIABLE, ensure_assets, upstream_manifest
 from afterglare.sim.robot import PANDA
-from afterglare.sim.tasks import STEP_LIMITS, find_task, select_tasks
+from afterglare.sim.tasks import STEP_LIMITS, restore_task, select_tasks
 from afterglare.world import Assets, Scene, Task, World
 
 
@@ -20,9 +20,10 @@ class Libero(World):
         return select_tasks(selection)
 
     def open(self, task: Task) -> Scene:
-        from afterglare.sim.simulator import Simulator
+        restored = restore_task(task)  # A refusal need not wait for MuJoCo.
+        from afterglare.sim.own_simulator import simulator_for
 
-        return Simulator(find_task(task.id))
+        return simulator_for(restored)
 
     def renderer(self) -> str:
         return gl.select_renderer()

@@ -1,5 +1,6 @@
 """What the simulator knows and a policy may not: for scripted experts and for measurement."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class GroundTruth:
             for finger in ("left_finger", "right_finger")
         ]
         self.object_names: dict[str, str] = {
-            key: key.rsplit("_", 1)[0].replace("_", " ") for key in env.objects_dict
+            key: re.sub(r"_\d+$", "", key).replace("_", " ") for key in env.objects_dict
         }
 
     def hand_pose(self) -> tuple[np.ndarray, np.ndarray]:
