@@ -56,6 +56,31 @@ def evaluate(folder, noise, steps, simulator=None):
     return as_observation(raw[0], instruction), executed["action"][0].numpy()
 
 
+def closed_loop(folder, sim, episode, view, steps):
+    """The actions of that evaluation's loop on our simulator, with torch seeded at each step."""
+    import torch
+    from lerobot.configs import PreTrainedConfig
+    from lerobot.envs.utils import preprocess_observation
+    from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+
+    config = PreTrainedConfig.from_pretrained(folder)
+    policy = get_policy_class(config.type).from_pretrained(folder)
+    before, after = make_pre_post_processors(config, folder)
+    names, actions = {"agentview": "image", "wrist": "image2"}, []
+    policy.reset()
+    sim.begin(episode)
+    for step in range(steps):
+        seen = sim.observe(view)
+        pixels = {names[name]: image[None, :, ::-1].copy() for name, image in seen.images.items()}
+        batch = preprocess_observation({"pixels": pixels, "agent_pos": np.array([seen.proprio])})
+        with torch.inference_mode(), torch.random.fork_rng(devices=[]):
+            torch.manual_seed(episode.policy_seed(step))
+            action = after(policy.select_action(before(batch | {"task": [seen.instruction]})))
+        actions.append(action[0].numpy().astype(float).clip(-1, 1))
+        sim.step(actions[-1])
+    return np.array(actions)
+
+
 def as_observation(raw, instruction):
     """Ours from stock LIBERO's. test_stock.py holds the simulator to this."""
     import_libero()

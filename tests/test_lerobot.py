@@ -115,6 +115,7 @@ def import_a_stranger(folder):
         (lambda at: next(at.glob("*_unnormalizer*")).unlink(), "unnormalizer"),
         (import_a_stranger, "trust_remote_code"),
         (lambda at: edit(at / "config.json", lambda c: c.update(n_obs_steps=2)), "remembers"),
+        (lambda at: edit(at / "config.json", lambda c: c.update(use_visual_memory=True)), "rememb"),
     ],
 )
 def test_a_broken_checkpoint_gets_one_message(tiny, tmp_path, monkeypatch, damage, message):

@@ -61,7 +61,7 @@ def _narrow_paligemma(module):
 
 
 def write_checkpoint(
-    folder, kind, backbone, cameras=LIBERO_CAMERAS, sizes=(8, 7), statistics=True, side=256
+    folder, kind, backbone, cameras=LIBERO_CAMERAS, sizes=(8, 7), statistics=True, side=256, **more
 ):
     own = {
         "smolvla": {"vlm_model_name": str(backbone), "resize_imgs_with_padding": (128, 128)},
@@ -74,27 +74,43 @@ def write_checkpoint(
             "use_vae": False,
             "pretrained_backbone_weights": None,
         },
+        "diffusion": {
+            "horizon": 16,
+            "down_dims": (16, 32),
+            "diffusion_step_embed_dim": 16,
+            "use_separate_rgb_encoder_per_camera": False,
+            "pretrained_backbone_weights": None,
+        },
+        "vqbet": {
+            "crop_shape": None,
+            "gpt_n_layer": 1,
+            **dict.fromkeys(("gpt_input_dim", "gpt_output_dim", "gpt_hidden_dim"), 32),
+            "vqvae_embedding_dim": 16,
+            "pretrained_backbone_weights": None,
+        },
     }[kind]
-    steps = {"smolvla": {"num_steps": 2}, "act": {}}.get(kind, {"num_inference_steps": 2})
+    steps = {"smolvla": {"num_steps": 2}, "act": {}, "vqbet": {}}
+    chunk = {"diffusion": {"n_action_steps": 6}, "vqbet": {}}
+    own |= steps.get(kind, {"num_inference_steps": 2})
+    own |= chunk.get(kind, {"chunk_size": 50, "n_action_steps": 8})
     images = {f"observation.images.{name}": (3, side, side) for name in cameras}
     config = make_policy_config(
         kind,
         device="cpu",
-        chunk_size=50,
-        n_action_steps=8,
         input_features={
             key: PolicyFeature(FeatureType.VISUAL, each) for key, each in images.items()
         }
         | {"observation.state": PolicyFeature(FeatureType.STATE, sizes[:1])},
         output_features={"action": PolicyFeature(FeatureType.ACTION, sizes[1:])},
-        **own,
-        **steps,
+        **own | more,
     )
     with torch.random.fork_rng():
         torch.manual_seed(0)
         policy = get_policy_class(kind)(config).float()
+        if kind == "vqbet":
+            policy.vqbet.action_head.vqvae_model.discretized.fill_(True)
         # Freshly made layers hardly pass the picture on, and pi0.5's gates start shut.
-        for weight in policy.parameters() if kind != "act" else ():
+        for weight in policy.parameters() if kind in ("smolvla", "pi0", "pi05") else ():
             if weight.ndim > 1:
                 weight.data.normal_(0, weight[0].numel() ** -0.5)
             # LeRobot loads part of SmolVLA through bfloat16, in which it was released.
@@ -112,4 +128,5 @@ def write_checkpoint(
 
 def _statistics(shape):
     mean, std = 0.1 * torch.randn(shape), 0.1 + 0.1 * torch.rand(shape)
-    return {"mean": mean, "std": std, "q01": mean - 2 * std, "q99": mean + 2 * std}
+    low, high = mean - 2 * std, mean + 2 * std
+    return {"mean": mean, "std": std, "q01": low, "q99": high, "min": low, "max": high}

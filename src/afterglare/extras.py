@@ -33,3 +33,12 @@ def require_extra(extra: str, needed_by: str) -> None:
                     f"{needed_by} needs {wanted.name}{wanted.specifier}, and this environment has "
                     f"{found}. The {extra} extra brings the right version. {remedy}"
                 )
+
+
+def require_library(module: str, extra: str, needed_by: str) -> None:
+    """For a library that few users of the extra need, and that an older install of it lacks."""
+    if not importlib.util.find_spec(module):
+        raise SetupError(
+            f"{needed_by} needs {module}, which is not installed. The {extra} extra brings it. "
+            f'Install afterglare again, as in: pip install ".[{extra}]"'
+        )

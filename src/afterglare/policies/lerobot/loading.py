@@ -37,6 +37,9 @@ def load_config(checkpoint: CheckpointFolder, device: torch.device) -> Any:
     config.device = str(device)
     # A compiled model would be compiled again for gradients, and choose its kernels by timing.
     config.compile_model = False
+    # torchvision would download ImageNet's weights, only for the checkpoint's to replace them.
+    if getattr(config, "pretrained_backbone_weights", None):
+        config.pretrained_backbone_weights = None
     return config
 
 

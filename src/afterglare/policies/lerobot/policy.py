@@ -1,7 +1,9 @@
 """A LeRobot policy on LIBERO: frames turned as its datasets have them, and noise from the seed."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from types import MethodType
 from typing import Any
 
@@ -12,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from afterglare.errors import InputError
+from afterglare.extras import require_library
 from afterglare.policies.checkpoints import CheckpointFolder
 from afterglare.policies.hardware import choose_device, describe_hardware, seeded
 from afterglare.policies.lerobot import features
@@ -23,6 +26,7 @@ from afterglare.policies.lerobot.loading import (
     load_processors,
 )
 from afterglare.policies.lerobot.recomputing import recomputing
+from afterglare.policies.lerobot.remembering import ensembles, has_history, require_known_memory
 from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.published import published_scores
 from afterglare.policies.source import PolicySource
@@ -53,13 +57,16 @@ class LeRobotPolicy:
         # One at a time, as its noise can be reached only through torch's global generator.
         for observation, seed in zip(observations, seeds, strict=True):
             with seeded(seed):
-                batch = self._inputs(*as_tensors([observation]))
-                chunks.append(self._chunks(self.network.predict_action_chunk, batch))
+                chunks.append(self._chunk(observation))
         return torch.cat(chunks).numpy()
 
     def pictures(self, observation: Observation) -> dict[str, np.ndarray]:
         images, _, _ = as_tensors([observation])
         return {camera: image_array(self._turned(camera, images[camera]))[0] for camera in images}
+
+    def _chunk(self, observation: Observation) -> Tensor:
+        batch = self._inputs(*as_tensors([observation]))
+        return self._chunks(self.network.predict_action_chunk, batch)
 
     def _turned(self, camera: str, frames: Tensor) -> Tensor:
         if side := self._smaller.get(camera):
@@ -83,6 +90,51 @@ class LeRobotPolicy:
     def _chunks(self, predict: Callable[..., Any], batch: dict[str, Any], **options: Any) -> Tensor:
         chunks = transition_to_policy_action(policy_output_to_transition(predict(batch, **options)))
         return self._postprocess(chunks[:, : self.spec.chunk_length]).float().cpu()
+
+
+class HistoryPolicy(LeRobotPolicy):
+    """Diffusion Policy and VQ-BeT. Each query fills their queues afresh, so they keep nothing."""
+
+    def _chunk(self, observation: Observation) -> Tensor:
+        steps = [self._inputs(*as_tensors([each])) for each in (*observation.earlier, observation)]
+        # While an action is waiting, `select_action` only queues what it is shown.
+        waiting = self.network._queues[ACTION]
+        for batch in steps[:-1]:
+            waiting.append(None)
+            self.network.select_action(batch)
+        return self._chunks(
+            lambda batch: torch.stack([self.network.select_action(batch), *waiting], 1), steps[-1]
+        )
+
+
+class EnsemblingPolicy(LeRobotPolicy):
+    """ACT with temporal ensembling: each action averages all the chunks that reach its step."""
+
+    def __init__(
+        self, spec: PolicySpec, network: Any, processors: tuple[Any, Any], keys: Mapping[str, str]
+    ) -> None:
+        super().__init__(spec, network, processors, keys)
+        # A copy, as each query resets the network's.
+        self._ensembler = copy.copy(network.temporal_ensembler)
+
+    def reset(self) -> None:
+        self._ensembler.reset()
+
+    def get_state(self) -> tuple[Tensor | None, Tensor | None]:
+        return self._ensembler.ensembled_actions, self._ensembler.ensembled_actions_count
+
+    def set_state(self, state: tuple[Tensor | None, Tensor | None]) -> None:
+        self._ensembler.ensembled_actions, self._ensembler.ensembled_actions_count = state
+
+    def _chunk(self, observation: Observation) -> Tensor:
+        def ensembled(batch: dict[str, Any]) -> Tensor:
+            return self._ensembler.update(self.network.predict_action_chunk(batch))[:, None]
+
+        return self._chunks(ensembled, self._inputs(*as_tensors([observation])))
+
+    def _turned(self, camera: str, frames: Tensor) -> Tensor:
+        # Laid out in memory as LeRobot's are, or convolutions round differently.
+        return super()._turned(camera, frames).clone(memory_format=torch.contiguous_format)
 
 
 class FlowPolicy(LeRobotPolicy):
@@ -169,7 +221,10 @@ def load_lerobot(checkpoint: CheckpointFolder, source: PolicySource) -> LeRobotP
     arguments = source.arguments(features.CAMERA_ARGUMENTS)
     device = choose_device(source.device)
     config = load_config(checkpoint, device)
-    _require_memoryless(checkpoint.name, config)
+    require_known_memory(checkpoint.name, config)
+    _require_libero_conventions(checkpoint.name, config)
+    if config.type == "diffusion":
+        require_library("diffusers", "lerobot", checkpoint.name)
     processors = load_processors(checkpoint, config)
     shapes = features.camera_shapes(config, processors[0])
     remedy = (
@@ -197,6 +252,16 @@ def load_lerobot(checkpoint: CheckpointFolder, source: PolicySource) -> LeRobotP
         args=arguments,
         revision=checkpoint.revision,
     )
+    if has_history(config):
+        spec = replace(
+            spec, history=config.n_obs_steps, chunk_length=network._queues[ACTION].maxlen
+        )
+        return HistoryPolicy(spec, network, processors, keys)
+    if ensembles(config):
+        # Each worker runs its own copy on one thread, however many this process has.
+        hardware = f"cpu, {dtype}" if device.type == "cpu" else spec.hardware
+        spec = replace(spec, shared=False, hardware=hardware)
+        return EnsemblingPolicy(spec, network, processors, keys)
     return (FlowPolicy if is_flow else LeRobotPolicy)(spec, network, processors, keys)
 
 
@@ -205,13 +270,7 @@ def _with_gradients(owner: Any, method: str) -> Callable[..., Any]:
     return MethodType(inspect.unwrap(getattr(type(owner), method)), owner)
 
 
-def _require_memoryless(name: str, config: Any) -> None:
-    memories = ("use_visual_memory", "use_proprioceptive_memory", "temporal_ensemble_coeff")
-    if config.n_obs_steps > 1 or any(getattr(config, option, None) for option in memories):
-        raise InputError(
-            f"{name} remembers earlier steps, which a fork of an episode cannot restore. "
-            "Use a checkpoint that acts on the present observation alone."
-        )
+def _require_libero_conventions(name: str, config: Any) -> None:
     if config.type in _OTHER_CONVENTIONS:
         raise InputError(
             f"{name} is a {config.type} policy, with states and actions of its own. "
