@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 from openpi_client import msgpack_numpy
 from vla_eval.model_servers.dexbotic.cogact import CogACTModelServer
 from vla_eval.model_servers.predict import PredictModelServer
@@ -89,6 +90,52 @@ def vla_eval(infer, chunk_size, action_spec=None, **wishes):
             return {}
 
     return running(lambda port: serve_async(Server(chunk_size=chunk_size), "127.0.0.1", port))
+
+
+def with_memory(kind, chunk_size=1, noise=0.0, is_global=False):
+    """A vla-eval server of one of the kinds that it ships, around `glance`.
+
+    none: it remembers nothing.
+    frames: as VLANeXt, it notes every observation, also while it hands out a chunk.
+    queries: as LeRobot's, it notes those that reach the model.
+    ensemble: as starVLA, it averages overlapping chunks.
+    late: it changes from step 200 on.
+    """
+    memories, rng = {}, np.random.default_rng(0)
+
+    def key(ctx):
+        return "all" if is_global else ctx.session_id
+
+    class Server(PredictModelServer):
+        async def on_episode_start(self, config, ctx):
+            memories[key(ctx)] = []
+            await super().on_episode_start(config, ctx)
+
+        async def on_observation(self, obs, ctx):
+            if kind == "frames":
+                memories[key(ctx)].append(glance(obs))
+            await super().on_observation(obs, ctx)
+
+        def predict(self, obs, ctx):
+            memory, chunk = memories[key(ctx)], glance(obs) + rng.normal(0, noise, (10, 7))
+            if kind == "ensemble":
+                memory.insert(0, chunk)
+                return {"actions": np.mean([old[age] for age, old in enumerate(memory[:4])], 0)}
+            if kind == "queries":
+                memory.append(glance(obs))
+            past = memory[-2:][0] if memory else (kind == "late" and ctx.step >= 200)
+            return {"actions": chunk - past / 2}
+
+        def get_observation_params(self):
+            return {"send_state": True}
+
+    return running(lambda port: serve_async(Server(chunk_size=chunk_size), "127.0.0.1", port))
+
+
+def glance(obs):
+    """A chunk that depends on the picture and the state."""
+    seen = obs["images"]["agentview"][:128, :64].mean() / 20 + 9 * obs["states"][:3].sum()
+    return 0.3 * np.sin(seen + np.arange(70).reshape(10, 7))
 
 
 def db_cogact(infer, chunk_size_map):

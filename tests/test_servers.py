@@ -23,12 +23,12 @@ from vla_eval.benchmarks.libero.benchmark import LIBEROBenchmark
 from afterglare import api
 from afterglare.errors import InputError, PolicyError
 from afterglare.policies.loading import load_policy
-from afterglare.policies.protocol import query
+from afterglare.policies.protocol import query_batch
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import Observation
 from afterglare.sim.tasks import STEP_LIMITS, select_tasks
-from afterglare.studies.audit.study import Audit
+from afterglare.studies.audit.design import Design
 
 CHUNK = np.linspace(-1, 1, 70).reshape(10, 7)
 KEY_VARIABLE, KEY = "AFTERGLARE_API_KEY", "secret/+\\key="
@@ -39,6 +39,10 @@ COGACT_CHUNKS = {"libero_spatial": 12, "libero_object": 16, "libero_goal": 16, "
 @pytest.fixture
 def seen():
     return as_observation(recorded_frame(), "open the drawer")
+
+
+def query(policy, observation, seed):
+    return query_batch(policy, [observation], [seed])[0]
 
 
 def recorder(requests, actions=CHUNK):
@@ -415,7 +419,7 @@ def test_a_study_of_an_unseedable_server_keeps_its_episodes_and_says_what_holds(
         )
         plan = Plan.resolve(address)
         for has_patch, skipped in {False: ["patch"], True: []}.items():
-            design = Audit.of(plan, None, "quick", None, has_patch, has_light=False)
+            design = Design.of(plan, None, "quick", None, has_patch, False, False)
             assert (list(design.skipped), design.method) == (skipped, None)
     assert (summary.headline.n, summary.replays_passed, summary.replays_failed) == (1, 5, 0)
     assert "answers do not repeat" in (tmp_path / "run" / "report.html").read_text()

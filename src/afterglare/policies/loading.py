@@ -33,7 +33,10 @@ POLICIES = Plugins("policy", "afterglare.policies", "--policy-arg", PolicyError)
 def load_policy(policy: str | PolicySource) -> Policy:
     """A shipped policy, a folder, a hub id, a server, an entry point or `module:factory`."""
     source = PolicySource.of(policy)
-    loaded = _load_base(source)
+    return _equipped(_load_base(source), source)
+
+
+def _equipped(loaded: Policy, source: PolicySource) -> Policy:
     if source.adapter is not None:
         from afterglare.policies.lora import attach_adapter
 
@@ -76,16 +79,16 @@ def _load_base(source: PolicySource) -> Policy:
         )
     if is_factory(name):
         return _from_factory(source)
+    if source.is_server:
+        from afterglare.policies.servers.detection import connect
+
+        return connect(source)
     source.arguments(known=())
     if folder := builtin_folder(name):
         from afterglare.policies.builtin import BuiltinPolicy
 
         refuse_pointers([folder / POLICY_FILE])
         return BuiltinPolicy.load(folder, name=name if name in SHIPPED else folder.name)
-    if source.is_server:
-        from afterglare.policies.servers.detection import connect
-
-        return connect(source)
     names = [*SHIPPED, SMOLVLA, *POLICIES.installed]
     raise InputError(
         f"Unknown policy {source.name!r}. Give {', '.join(names)}, a checkpoint's folder or hub "
@@ -112,7 +115,13 @@ def fingerprint(source: PolicySource, policy: Policy, probe: Observation) -> tup
 
 
 # A worker lives for one command, so its policy cannot go stale.
-worker_policy = functools.lru_cache(maxsize=1)(load_policy)
+@functools.lru_cache(maxsize=1)
+def worker_policy(source: PolicySource) -> Policy:
+    if not source.is_server:
+        return load_policy(source)
+    from afterglare.policies.servers.sharing import connect_worker
+
+    return _equipped(connect_worker(source), source)
 
 
 def _from_checkpoint(source: PolicySource) -> Policy:

@@ -19,7 +19,7 @@ class OpenpiServer:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         horizon, self.probe = shortest_chunk(lambda probe: len(self._infer(probe)), CAMERAS)
-        self.spec = PolicySpec(channel.source.name, horizon)
+        self.spec = PolicySpec(channel.source.name, horizon, shared=True)
 
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
         return np.stack([self._infer(each)[: self.spec.chunk_length] for each in observations])
