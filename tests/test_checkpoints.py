@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -11,7 +12,6 @@ import numpy as np
 import pytest
 import tiny_openvla
 import torch
-import toy
 from lerobot_reference import as_observation, recorded_frame
 
 from afterglare import api
@@ -221,7 +221,9 @@ def test_so_does_any_other_file_that_is_a_pointer(tmp_path, file, read):
         read(tmp_path)
 
 
-def test_a_run_resumes_on_the_commit_that_it_began_with(tmp_path, monkeypatch, on_the_bridge):
+def test_a_run_resumes_on_the_commit_that_it_began_with(
+    tmp_path, monkeypatch, on_the_bridge, libero_here, simulator
+):
     """The hub's own client, offline, reads a cache in which the branch `main` moves."""
     from huggingface_hub import constants
 
@@ -231,10 +233,13 @@ def test_a_run_resumes_on_the_commit_that_it_began_with(tmp_path, monkeypatch, o
     (repository / "refs").mkdir()
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(toy, "STEP_LIMIT", 1)
+    sim = simulator("libero_goal:0")
+    monkeypatch.setattr(sim, "task", replace(sim.task, step_limit=1))
 
     def run(name, out="run"):
-        api.evaluate(policy=name, tasks="libero_goal:0", episodes=1, out=tmp_path / out)
+        api.evaluate(
+            policy=name, tasks="libero_goal:0", episodes=1, quality="draft", out=tmp_path / out
+        )
         return RunFolder(tmp_path / out).manifest
 
     (repository / "refs" / "main").write_text(first)

@@ -68,7 +68,7 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
         ("eval --policy faulty:Dies --episodes 1", "fewer --workers. 1 of 1 episodes ended in"),
         ("patch --policy faulty:Idle", "needs the policy's `embed_image`"),
         ("collect --tasks libero_goal", "knows only libero_object"),
-        ("persist", "Give --patch or --spotlight"),
+        ("persist", "Give --patch, --spotlight or --attack"),
         ("spotlight --range intensity=0-2", "--range takes intensity=0:2"),
         ("train --augment guard", "Choose from none, naive, chromaguard"),
         ("eval --policy builtin:guard", "Give builtin, builtin:naive, builtin:chromaguard"),
@@ -80,7 +80,7 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
         ("audit --fail-under patch=0.5 --policy toy:Driver", "no score for patch, so drop"),
         ("audit --fail-under colour=0.5 --tasks libero_object", "no wrong colour to grasp"),
         ("audit --patch large.npy", "larger than the policy's"),
-        ("audit --episodes 1000000000", "50 initial states"),
+        ("audit --episodes 1000", "50 initial states"),
         ("collect --episodes 1000000000", "must be from 1 to 10000"),
         ("eval --policy-arg wrist", "--policy-arg takes NAME=VALUE"),
         ("eval --policy-arg wrist=hand", "builtin takes no --policy-arg wrist"),
@@ -136,5 +136,13 @@ def test_doctor_passes_and_writes_only_into_the_cache(cli, tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    check = "import sys, afterglare.cli; assert not {'numpy', 'torch', 'mujoco'} & set(sys.modules)"
+    check = """
+import contextlib, sys
+from afterglare.cli.app import app
+heaviest = {"torch", "mujoco", "scipy.stats", "matplotlib"}
+for words, heavy in ([], {"numpy", "pydantic"}), (["audit"], heaviest):
+    with contextlib.suppress(SystemExit):
+        app([*words, "--help"])
+    assert not heavy & set(sys.modules), heavy & set(sys.modules)
+"""
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

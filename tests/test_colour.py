@@ -9,13 +9,9 @@ from scripts import expert_rollout
 
 from afterglare import api
 from afterglare.perturbations.colour import Grayscale, HueRotation
-from afterglare.runs.folder import open_run
-from afterglare.runs.manifest import new_manifest
-from afterglare.runs.plan import Plan
 from afterglare.runs.records import Outcome, Record
 from afterglare.sim import tasks
 from afterglare.sim.state import Goal, View
-from afterglare.studies import colour
 from afterglare.studies.colour.summary import Margins, judge
 
 MARGINS = Margins(drop=0.1, choice=0.2)
@@ -92,16 +88,11 @@ def test_recolouring_agrees_with_the_standard_library():
 )
 @pytest.mark.slow
 def test_scripted_policies_are_told_apart(
-    simulator, tmp_path, monkeypatch, policy, episodes, verdict
+    libero_here, on_the_bridge, tmp_path, monkeypatch, policy, episodes, verdict
 ):
     monkeypatch.setitem(tasks.STEP_LIMITS, "colour_dependent", 56)  # Time to grasp, and no more.
-    plan = Plan.resolve(f"ball_pickers:{policy}", "colour_dependent:0")
-    manifest = new_manifest("colour", episodes, plan.settings() | {"hue_shift": 120}, None)
-    manifest.analysis = {"margins": {"drop": 0.1, "choice": 0.3}}
-    with open_run(tmp_path, manifest) as run:
-        for episode in plan.episodes(episodes):
-            run.save(*colour.diagnosis(plan, 120)(simulator(episode.task), episode).pack())
-    summary = api.report(tmp_path)
+    options = {"tasks": "colour_dependent:0", "episodes": episodes, "choice_margin": 0.3}
+    summary = api.colour(policy=f"ball_pickers:{policy}", **options, out=tmp_path)
     assert summary.finding.verdict == verdict
     choices = summary.right_choices["colour_dependent"]
     assert choices["grayscale"].n == 0 < 0.8 * episodes < choices["clean"].n

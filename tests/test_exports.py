@@ -32,7 +32,9 @@ def test_a_csv_holds_plain_numbers_and_their_intervals():
         [Cell("a"), rate_cell(measured), difference_cell(change)],
         [Cell("b"), rate_cell(rate([])), Cell("-")],
     ]
-    frame = pandas.read_csv(io.BytesIO(as_csv(Table("name", ["Task", "Clean", "G"], rows)).encode()))
+    frame = pandas.read_csv(
+        io.BytesIO(as_csv(Table("name", ["Task", "Clean", "G"], rows)).encode())
+    )
     assert list(frame) == ["Task", "Clean (%)", "Clean low", "Clean high", "G", "G low", "G high"]
     shares = [3 / 8, measured.low, measured.high, -1, change.low, change.high]
     assert frame.iloc[0, 1:].tolist() == pytest.approx([100 * each for each in shares], abs=0.05)

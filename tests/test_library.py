@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -14,7 +15,6 @@ from scripts import expert_rollout, wandering
 
 from afterglare.errors import InputError
 from afterglare.runs.plan import Plan
-from afterglare.sim.tasks import STEP_LIMITS
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 TASK = "colour_dependent:0"
@@ -37,10 +37,11 @@ def test_gymnasiums_checker_passes_with_no_warning():
         check_env(env)
 
 
-def test_a_pickled_snapshot_goes_on_in_another_environment_to_the_same_end(monkeypatch):
-    monkeypatch.setitem(STEP_LIMITS, "colour_dependent", 30)
+def test_a_pickled_snapshot_goes_on_in_another_environment_to_the_same_end():
     actions = wandering(30)
     with make() as env, make() as other:
+        for each in (env, other):
+            each.simulator.task = replace(each.simulator.task, step_limit=30)
         env.reset(seed=1)
         for action in actions[:20]:
             env.step(action)

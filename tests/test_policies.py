@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from afterglare import plugins
 from afterglare.errors import InputError, PolicyError, SetupError
 from afterglare.policies.loading import load_policy
-from afterglare.policies.protocol import PolicySpec
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
+from afterglare.sim.robot import PANDA
 from afterglare.sim.state import View
 from afterglare.studies.evaluate import Evaluate
 from afterglare.studies.success import Evaluation
@@ -40,8 +41,8 @@ def test_a_policy_with_noise_of_its_own_can_still_resume():
 def test_what_is_no_policy_is_refused(tmp_path):
     with pytest.raises(PolicyError, match="returned a dict, which is not a policy"):
         Plan.resolve("builtins:dict")
-    with pytest.raises(PolicyError, match="Choose from"):
-        PolicySpec("mine", cameras=("front",))
+    with pytest.raises(InputError, match=r"asks for the cameras \('front',\).* another --world"):
+        Plan.resolve("my_world:Keeper", world="libero")
     (tmp_path / "policy.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="is damaged"):
         Plan.resolve(str(tmp_path))
@@ -58,6 +59,7 @@ def test_an_entry_point_names_a_policy(tmp_path, monkeypatch):
     (about / "METADATA").write_text("Metadata-Version: 2.1\nName: lab-policies\nVersion: 1.0\n")
     (about / "entry_points.txt").write_text("[afterglare.policies]\nour-vla = faulty:Idle\n")
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(plugins, "_entry_points", plugins._entry_points.__wrapped__)
     assert Plan.resolve("our-vla").settings() == Plan.resolve("faulty:Idle").settings()
     with pytest.raises(InputError, match=r"Unknown policy 'our-vl'\. Give builtin, .*our-vla"):
         Plan.resolve("our-vl")
@@ -122,7 +124,9 @@ def test_the_doctor_names_each_broken_convention(simulator, change, failed):
     builtin, sim = load_policy("builtin"), simulator("libero_object:0")
     start = first_observation(View(size=96, quality="draft"), sim, Episode(sim.task.id, 0, 0))
     policy = SimpleNamespace(spec=builtin.spec, act=lambda *given: change(builtin.act(*given)))
-    assert [check.name for check in check_policy(policy, [start]) if not check.passed] == failed
+    assert [
+        check.name for check in check_policy(policy, PANDA, [start]) if not check.passed
+    ] == failed
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from afterglare.errors import InputError
 from afterglare.policies.loading import load_policy
 from afterglare.report import browser
 from afterglare.runs.folder import RunFolder
-from afterglare.studies import audit
+from afterglare.studies.audit import design
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +32,7 @@ HOSTILE = "=cmd()<script>window.ran = 1</script>_&%"
 def audited(tmp_path_factory):
     out = tmp_path_factory.mktemp("audit")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(audit.SIZES, "quick", audit.Size(1, 1, 1, 1, 1, 0))
+        patch.setitem(design.SIZES, "quick", design.Size(1, 1, 1, 1, 1, 0))
         api.audit(
             tasks=TASK, size="quick", patch="builtin", spotlight="builtin", workers=1, out=out
         )
@@ -121,11 +121,11 @@ def test_a_download_is_the_file_that_is_stored_beside_the_page(audited, visit):
         assert content.startswith(start)
 
 
-def test_a_name_and_an_instruction_stay_text(audited, visit, tmp_path, monkeypatch):
+def test_a_name_and_an_instruction_stay_text(audited, visit, tmp_path):
     run = shutil.copytree(audited, tmp_path / "run")
     for path in run.rglob("run.json"):
-        path.write_text(path.read_text().replace('"builtin"', json.dumps(HOSTILE)))
-    monkeypatch.setattr("afterglare.sim.tasks.instruction_of", lambda _: f"lift {HOSTILE}")
+        text = path.read_text().replace('"builtin"', json.dumps(HOSTILE))
+        path.write_text(text.replace("pick up", f"lift {HOSTILE}"))
     api.report(run)
     page = visit(run)
     assert page.locator("h1").inner_text() == page.title() == f"Audit of {HOSTILE}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -207,7 +207,7 @@ class Rollout:
             if isinstance(before := origin.snapshot, _Route):
                 snapshot: Any = replace(before, actions=np.vstack([before.actions, *actions]))
             else:
-                snapshot = self._forkable.snapshot()
+                snapshot = cast(Forkable, self.sim).snapshot()
             return ForkPoint(snapshot, sim.step_count, tally, queued, mind.memory if mind else None)
 
         last_step = limit if until is None else min(until, limit)
@@ -303,10 +303,6 @@ class Rollout:
                 return ReplayCheck(False, same_pictures)
         return ReplayCheck(True, same_pictures)
 
-    @property
-    def _forkable(self) -> Any:
-        return self.sim
-
     def _restore(self, point: ForkPoint) -> None:
         if isinstance(point.snapshot, _Route):
             self.sim.begin(self.episode)
@@ -314,7 +310,7 @@ class Rollout:
                 self.sim.step_count = step
                 self.sim.step(action.copy())
         else:
-            self._forkable.restore(point.snapshot)
+            cast(Forkable, self.sim).restore(point.snapshot)
         self.sim.step_count = point.step
 
     def _mind(self, point: ForkPoint) -> Mind:

@@ -2,11 +2,11 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from afterglare.policies.protocol import Policy, Resettable, Stateful, query_batch, reset
+from afterglare.policies.protocol import Policy, Stateful, query_batch, reset
 from afterglare.sim.state import Observation, digest
 
 
@@ -27,7 +27,7 @@ class Memory:
 
 
 def has_memory(policy: Policy) -> bool:
-    return policy.spec.history > 1 or isinstance(policy, Resettable)
+    return policy.spec.history > 1 or hasattr(policy, "reset")
 
 
 class Mind:
@@ -35,7 +35,8 @@ class Mind:
 
     def __init__(self, policy: Policy, action_size: int, memory: Memory) -> None:
         self.memory, self._policy, self._action_size = memory, policy, action_size
-        self._has_reset, self._has_state = (isinstance(policy, k) for k in (Resettable, Stateful))
+        # Not `isinstance`, which misses a method that a wrapper forwards by `__getattr__`.
+        self._has_reset, self._has_state = hasattr(policy, "reset"), hasattr(policy, "get_state")
         self._is_recalled = False
 
     def wants(self, steps_to_query: int) -> bool:
@@ -63,21 +64,19 @@ class Mind:
             memory = self.memory
             self.memory = replace(
                 memory,
-                state=deepcopy(self._stateful.get_state()) if self._has_state else None,
+                state=deepcopy(cast(Stateful, self._policy).get_state())
+                if self._has_state
+                else None,
                 asked=() if self._has_state else (*memory.asked, (observation, seed)),
                 trace=self._traced(observation),
                 queries=memory.queries + 1,
             )
         return chunk
 
-    @property
-    def _stateful(self) -> Any:
-        return self._policy
-
     def _recall(self) -> None:
         reset(self._policy)
         if self._has_state and self.memory.queries:
-            self._stateful.set_state(deepcopy(self.memory.state))
+            cast(Stateful, self._policy).set_state(deepcopy(self.memory.state))
         for observation, seed in self.memory.asked:
             self._query(observation, seed)
 

@@ -16,7 +16,7 @@ from afterglare.policies.loading import (
     worker_policy,
 )
 from afterglare.policies.probes import ignores_neighbours, made_up_observation, trial
-from afterglare.policies.protocol import Policy, PolicySpec, Resettable, Stateful
+from afterglare.policies.protocol import Policy, PolicySpec
 from afterglare.policies.source import PolicySource
 from afterglare.rollout import BOUNDARY_STEPS, Rollout, Timing
 from afterglare.runs.inference import DriversPolicy
@@ -83,8 +83,8 @@ class Plan:
             load_world(world or LIBERO).select(tasks)  # Refuses a slip before a large model loads.
         loaded = load_policy(source) if source.loaded is None else source.loaded
         source, spec = replace(source, loaded=loaded), loaded.spec
-        if is_checkpoint(source.name):
-            # A cluster's copy of it has another name, and the hub may move on meanwhile.
+        if is_checkpoint(source.name) or source.is_server:
+            # So that every worker takes it as this process has, whatever changes meanwhile.
             source = replace(source, args={**source.args, **spec.args}, revision=spec.revision)
         spec = replace(spec, world=world or spec.world)
         place = load_world(spec.world)
@@ -157,6 +157,8 @@ class Plan:
         policy: dict[str, Any] = {"name": self.spec.name, "fingerprint": self.spec.fingerprint}
         if self.spec.shared:
             policy |= {"hardware": self.spec.hardware, "batch": self.source.batch}
+        elif is_checkpoint(self.source.name) and self.spec.hardware != "cpu":
+            policy["hardware"] = self.spec.hardware
         if self.spec.args:
             policy["args"] = dict(self.spec.args)
         if not self.spec.repeatable:
@@ -187,12 +189,12 @@ def _tried(plan: Plan) -> PolicySpec:
     source, spec, policy, probe = plan.source, plan.spec, plan.policy, plan.probe
     is_alone = True
     halves = [name for name in ("get_state", "set_state") if hasattr(policy, name)]
-    if halves and not (isinstance(policy, Stateful) and isinstance(policy, Resettable)):
+    if halves and not (len(halves) == 2 and hasattr(policy, "reset")):
         raise InputError(
             f"{spec.name} has a `{halves[0]}`, so it has a memory. Give it all of `reset`, "
             "`get_state` and `set_state`, or `reset` alone."
         )
-    if spec.shared and isinstance(policy, Resettable):
+    if spec.shared and hasattr(policy, "reset"):
         raise InputError(
             f"{spec.name} has a `reset`, so it has a memory, and one shared copy would mix the "
             "episodes of all workers. Set `shared=False`, with as many --workers as fit in "
