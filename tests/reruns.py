@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from afterglare.runs.replay import Reruns
+from afterglare.runs.reruns import Reruns
 
 _WITH_NOISE = "fixed_direction", "deviation_matched", "steady_push", "block_noise"
 

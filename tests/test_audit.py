@@ -264,9 +264,11 @@ def test_a_users_own_attack_is_named_and_never_resumed_as_another():
 
 
 def test_every_fork_and_rescue_replays_once_the_patch_file_is_gone(monkeypatch):
-    monkeypatch.setattr(
-        Bridge, "with_arm_of", lambda _, own, donor: replace(own, aside=donor.aside), False
-    )
+    class Liftable(Bridge):
+        def with_arm_of(self, snapshot, donor):
+            return replace(snapshot, aside=donor.aside)
+
+    monkeypatch.setattr(toy, "Bridge", Liftable)
     options = {"tasks": "bridge:0", "episodes": 1, "mechanisms": True}
     api.persist(policy="toy:Driver", patch="white.npy", **options, out="run")
     Path("white.npy").unlink()
@@ -274,4 +276,4 @@ def test_every_fork_and_rescue_replays_once_the_patch_file_is_gone(monkeypatch):
     records = [record for branches in folder.results.values() for record in branches]
     assert {"arm_back+5", "more_time+5", "random+0", "calibration"} < {r.branch for r in records}
     for record in records:
-        check_rerun(folder, record, Bridge(), toy.Driver())
+        check_rerun(folder, record, Liftable(), toy.Driver())

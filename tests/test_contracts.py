@@ -29,7 +29,7 @@ from afterglare.policies.tensors import as_tensors
 from afterglare.rollout import Rollout
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
-from afterglare.runs.replay import Reruns
+from afterglare.runs.reruns import Reruns
 from afterglare.sim.light import Spotlight
 from afterglare.sim.state import View, digest
 from afterglare.studies.running import EpisodeStudy

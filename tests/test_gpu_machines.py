@@ -15,14 +15,14 @@ from lerobot_reference import as_observation, recorded_frame
 
 from afterglare.attacks.patch.ascent import Budget, SignedAscent
 from afterglare.attacks.patch.search import LOSSES
+from afterglare.commands import Kept
 from afterglare.errors import SetupError
 from afterglare.perturbations.patch import Patch
 from afterglare.policies import hardware, lora
 from afterglare.policies.loading import load_policy
 from afterglare.policies.tensors import as_tensors
-from afterglare.runs.manifest import new_manifest
-from afterglare.runs.schedule import Schedule
-from afterglare.training.adapter_training import AdapterTraining, patching
+from afterglare.studies.recover.study import Recover
+from afterglare.training.adapter_training import AdapterTraining, Regimen, patching
 from afterglare.training.frames import Frames
 from afterglare.training.loop import take_step
 
@@ -186,7 +186,7 @@ def patch_after_two_steps(policy, frames):
 
 def adapter_after_two_steps(policy, frames):
     patch = Patch(dict.fromkeys(frames.images, np.zeros((20, 20, 3), np.uint8)), "upright", {})
-    given = frames, [0, 1], patching([patch]), frames, Schedule(2, 7, 7, 1e-4, 1.0)
+    given = frames, [0, 1], patching([patch]), frames, Regimen(2, 7, 7, 1e-4, 1.0)
     with hardware.seeded(0), lora.new_adapter(policy) as adapter:
         work = AdapterTraining(policy, adapter, *given)
         figures = [take_step(work, step, 0) for step in range(2)]
@@ -208,7 +208,7 @@ def test_a_full_gpu_halves_the_micro_batch_and_changes_no_result(frames, capfd, 
 
 def test_the_micro_batch_is_no_part_of_a_runs_identity():
     def identity(**settings):
-        return new_manifest("recover", 1, settings, None).identity()
+        return Recover(**settings).kept(Kept.SETTING)
 
     assert identity(batch_size=8, micro_batch=8) == identity(batch_size=8, micro_batch=2)
     assert identity(batch_size=8, micro_batch=2) != identity(batch_size=4, micro_batch=2)

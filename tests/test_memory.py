@@ -12,6 +12,7 @@ from toy import Bridge, Driver, LooksBack, Remembers
 
 from afterglare import api
 from afterglare.errors import InputError
+from afterglare.perturbations.base import UNPERTURBED
 from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import EpisodeErrors
@@ -103,6 +104,14 @@ def test_a_history_holds_the_steps_just_before_as_they_were_shown():
     asides = [0.009, *rollout.run(rollout.start(), until=17).hand_path[:, 1]]
     found = [[each.proprio[0] for each in (*seen.earlier, seen)] for seen in shown]
     assert np.allclose(found, [[asides[0]] * 3, asides[6:9], asides[14:17]], rtol=0, atol=1e-12)
+
+
+def test_a_history_is_whole_where_stored_actions_end_between_two_queries():
+    plan = Plan.resolve("toy:LooksBack", "bridge:0", replan_steps=5)
+    rollout = plan.rollout(Bridge(), plan.episodes(10)[-1])
+    run = rollout.run(start := rollout.start())
+    recent = rollout.reach(start, run.actions[:8], UNPERTURBED).memory.recent
+    assert [seen.proprio[0] for seen in recent] == run.hand_path[5:7, 1].tolist()
 
 
 def test_twins_leave_no_gap_in_a_memory():

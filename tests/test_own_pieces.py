@@ -1,6 +1,7 @@
 """A user's pieces at the command line, in real worker processes, and what is refused of them."""
 
 import json
+import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,8 +35,10 @@ def files(on_the_bridge, tmp_path, monkeypatch):
 def test_every_piece_is_a_users_own_and_a_stored_run_loads_none_by_itself(cli, tmp_path):
     for example in EXAMPLES.glob("my_*.py"):
         shutil.copy(example, tmp_path)
-    pieces = """--policy my_memory:Smoothed --policy-arg inner=my_world:Keeper --episodes 12
-        --defence my_defence:SpeedLimit --attack my_attack:WorstStripe --attack-arg trials=3""".split()
+    pieces = shlex.split(
+        "--policy my_memory:Smoothed --policy-arg inner=my_world:Keeper --episodes 12 "
+        "--defence my_defence:SpeedLimit --attack my_attack:WorstStripe --attack-arg trials=3"
+    )
     for workers in (1, 2):
         ran = cli("persist", *pieces, "--mechanisms", "--workers", workers, "--out", workers)
         assert ran.returncode == 0, ran.stderr
@@ -145,11 +148,32 @@ def test_an_error_names_the_flag_at_the_command_line_and_the_keyword_in_python(c
     with pytest.raises(InputError, match="takes no `policy_args` puul"):
         api.evaluate(policy="toy:Driver", policy_args={"puul": 2})
     with pytest.raises(
-        InputError, match="There is no option 'episode'. The options are .*`episodes`"
+        InputError, match=r"There is no option 'episode'. The options are .*`episodes`"
     ):
         api.evaluate(episode=2)
     with pytest.raises(InputError, match="`levels` must be from 1 to 100"):
         api.function_of(Fog)(levels=[0])
+
+
+@dataclass(frozen=True)
+class Fickle(WorstStripe):
+    def search(self, ground):
+        return Stripe(np.random.default_rng().uniform(0, 0.5), 0.2)
+
+
+def test_a_search_that_finds_another_attack_on_a_resume_adds_no_episode():
+    options = {"policy": "toy:Driver", "tasks": "bridge:0", "attack": Fickle(), "out": "run"}
+    first = api.evaluate(**options, episodes=1)
+    with pytest.raises(InputError, match="found another stripe"):
+        api.evaluate(**options, episodes=2)
+    assert api.report("run").success == first.success
+
+
+def test_the_known_lights_keep_to_the_ranges_of_a_search_that_is_given_as_the_attack():
+    dim = {"trials": 2, "ranges": {"intensity": (0, 0.1)}}
+    options = {"policy": "toy:Dazzled", "tasks": "bridge:0", "episodes": 1, "known": True}
+    rates = api.evaluate(attack="flare", attack_args=dim, **options).success.rates
+    assert (len(rates), {each.value for each in rates.values()}) == (6, {1})
 
 
 def test_a_stray_word_is_not_repeated_since_it_may_hold_a_password(command):

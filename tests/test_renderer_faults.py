@@ -104,7 +104,7 @@ def test_flicker_is_named_and_still_tells_an_unseeded_policy(tmp_path, monkeypat
     assert "renderer draws the same state slightly differently" in warning
     # With a fingerprint it is not probed, and so is taken at its word that it repeats.
     monkeypatch.setattr(toy.Driver, "spec", replace(toy.Driver.spec, fingerprint="given"))
-    with pytest.raises(EpisodeErrors, match=r"forks mean nothing.* 10 of 10 episodes"):
+    with pytest.raises(EpisodeErrors, match=r"forks mean nothing.* 3 of 10 episodes"):
         api.persist(policy="toy:unseeded", **options, out=tmp_path / "unseeded")
 
 

@@ -156,7 +156,8 @@ def test_everything_rebuilds_to_the_same_bytes_with_no_simulator_or_policy(audit
 def test_large_clips_cannot_take_the_page_over_25_mb(audited, tmp_path):
     run = shutil.copytree(audited, tmp_path / "run")
     for clip in run.glob("*/clips/*.mp4"):
-        clip.write_bytes(bytes(browser.VIDEO_BYTES // 9))
+        size = browser.VIDEO_BYTES // 9
+        clip.write_bytes((size.to_bytes(4) + b"moov").ljust(size))
     api.report(run)
     page = (run / "report.html").read_text()
     assert (page.count("<video"), len(page) < 25e6) == (9, True)
@@ -193,7 +194,7 @@ def test_replay_films_a_branch_and_finds_a_changed_record(audited, command, tmp_
     ran = command("replay", run / "clean", "--workers", 1)
     assert (ran.returncode, ran.stdout[:4]) == (1, "FAIL")
     assert "the hand takes another path" in ran.stdout
-    with pytest.raises(InputError, match=r"no such episode with --init-state 7\. Choose from 0\."):
+    with pytest.raises(InputError, match=r"no such episode with `init_state` 7\. Choose from 0\."):
         api.replay(run, init_state=7)
 
 

@@ -16,6 +16,7 @@ from afterglare.policies.loading import BUILTIN_FOLDER, SMOLVLA, load_policy
 from afterglare.policies.source import PolicySource
 from afterglare.policies.tensors import as_tensors
 from afterglare.runs.plan import Plan
+from afterglare.sim.robot import PANDA
 from afterglare.studies.persist.episodes import Persistence
 from afterglare.studies.success import Evaluation
 from afterglare.tools.policy_checks import check_policy, first_observation
@@ -40,7 +41,9 @@ def start(plan, simulator):
 def test_it_ships_only_its_trained_weights_and_passes_the_doctor(plan, start):
     assert sum(file.stat().st_size for file in FOLDER.iterdir()) < 25e6
     assert plan.tasks == ["colour_dependent:0", "colour_dependent:1"]
-    assert [check.name for check in check_policy(plan.policy, [start]) if not check.passed] == []
+    assert [
+        check.name for check in check_policy(plan.policy, PANDA, [start]) if not check.passed
+    ] == []
     assert not np.array_equal(*(plan.policy.act([start], [seed]) for seed in (0, 1)))
 
 

@@ -21,7 +21,7 @@ from afterglare.perturbations.spotlight import load_spotlight
 from afterglare.policies.loading import load_policy
 from afterglare.policies.source import PolicySource
 from afterglare.runs.folder import RunFolder
-from afterglare.runs.replay import Reruns
+from afterglare.runs.reruns import Reruns
 from afterglare.training.datasets.opening import open_data
 
 DATA = Path(__file__).with_name("data")

@@ -354,7 +354,7 @@ def test_success_names_the_outcomes_that_succeed(summary_of, text, success, expe
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("outcome G B", {"success": ["G", "Q"]}, "outcome 'Q'. Give `success` one of 'G', 'B'"),
+        ("outcome G B", {"success": ["G", "Q"]}, "outcome 'Q'. Give --success one of 'G', 'B'"),
         ("outcome G aborted", {"success": "aborted"}, "marks a void trial"),
         ("failed 1 0", {"success": "1"}, "'1' marks a failure"),
         ("run,outcome 1,G 2,", {"success": "G"}, "Row 3 .* has no outcome"),

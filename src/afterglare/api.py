@@ -6,8 +6,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from afterglare.commands import Command, Flag
 from afterglare.errors import AfterglareError
-from afterglare.policies.source import PolicySource
-from afterglare.runs.cluster.nodes import Cluster
+from afterglare.policies.source import PolicySource as PolicySource
+from afterglare.runs.cluster.nodes import Cluster as Cluster
 from afterglare.studies.ablate import Ablate
 from afterglare.studies.audit.study import Audit, Demo
 from afterglare.studies.collect import Collect
@@ -21,11 +21,10 @@ from afterglare.studies.spotlight.study import SearchLights
 from afterglare.studies.train import Train
 from afterglare.studies.trials.study import Trials
 from afterglare.tools.doctor import Doctor
-from afterglare.tools.listing import ListTasks, episodes
+from afterglare.tools.listing import ListTasks
+from afterglare.tools.listing import episodes as episodes
 from afterglare.tools.replay import Replay
 from afterglare.tools.report import Report
-
-__all__ = ["Cluster", "PolicySource", "episodes", "function_of"]
 
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
@@ -62,7 +61,7 @@ def function_of(command: Callable[Options, Command[Result]]) -> Callable[Options
     return function
 
 
-def _with_source(command: Callable[..., Command[Result]]) -> Callable[..., Result]:
+def _with_leading_option(command: Callable[..., Command[Result]]) -> Callable[..., Result]:
     """For one whose first option needs no keyword, which a type checker cannot learn of a model."""
     return function_of(command)
 
@@ -80,7 +79,7 @@ recover = function_of(Recover)
 spotlight = function_of(SearchLights)
 tasks = function_of(ListTasks)
 train = function_of(Train)
-compare = _with_source(Compare)
-replay = _with_source(Replay)
-report = _with_source(Report)
-trials = _with_source(Trials)
+compare = _with_leading_option(Compare)
+replay = _with_leading_option(Replay)
+report = _with_leading_option(Report)
+trials = _with_leading_option(Trials)

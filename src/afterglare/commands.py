@@ -3,7 +3,7 @@
 import re
 import shlex
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -91,7 +91,7 @@ def _pairs(value: Any) -> Any:
 
 def _whole_numbers(value: Any) -> Any:
     if not isinstance(value, str):
-        return value
+        return list(value) if isinstance(value, Iterable) else value
     try:
         return [int(part) for part in re.split(r"[,;\s]+", value) if part]
     except ValueError:

@@ -215,7 +215,8 @@ class Rollout:
             boundary, offset = divmod(step, self.timing.boundary_steps)
             if offset == 0:
                 points[boundary] = here()
-            if mind and mind.wants(len(queued)):
+            # A branch may go on from the end with a new query, which needs the steps before it.
+            if mind and mind.wants(min(len(queued), limit - step)):
                 seen = perturbation.observe(sim, self.view).copy()
                 if perturbed is False:
                     perturbed = _differ(seen, sim.observe(self.view))

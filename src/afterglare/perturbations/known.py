@@ -30,6 +30,7 @@ def known_attacks(settings: Mapping[str, Any]) -> dict[str, Attack]:
     if "patch" in settings:
         return _known_patches(settings["patch"])
     is_searched = settings.get("attack", {}).get("kind") == SpotlightAttack.kind
+    bounds = (settings["attack"]["settings"] if is_searched else settings).get("ranges", {})
     if not ("spotlight" in settings or "ranges" in settings or is_searched):
         return {}
     lights = {"known_lime": load_spotlight(BUILTIN), "known_green": _GREEN}
@@ -40,7 +41,8 @@ def known_attacks(settings: Mapping[str, Any]) -> dict[str, Attack]:
         # A search's ranges say what the attacker can do, so they bind these lights too.
         within = {
             key: min(max(asdict(light)[key], low), high)
-            for key, (low, high) in settings.get("ranges", LIMITS).items()
+            for key, (low, high) in {**LIMITS, **bounds}.items()
+            if key in LIMITS
         }
         if within not in seen:
             seen.append(within)

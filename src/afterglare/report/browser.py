@@ -10,7 +10,7 @@ from afterglare.report.examples import Example
 from afterglare.report.exports import data_url
 from afterglare.report.summary import Summary
 from afterglare.runs.records import Record
-from afterglare.runs.replay import Reruns
+from afterglare.runs.reruns import Reruns
 
 # Base64 adds a third, and figures and tables take up to 3 MB: the page stays under 25 MB.
 VIDEO_BYTES = 15_000_000

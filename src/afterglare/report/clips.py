@@ -15,7 +15,7 @@ from afterglare.report.examples import Example
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.recorded import refuse_differences
 from afterglare.runs.records import Record
-from afterglare.runs.replay import Rerun, Reruns, Scaled
+from afterglare.runs.reruns import Rerun, Reruns, Scaled
 from afterglare.runs.workers import Workers
 from afterglare.sim.state import Observation
 from afterglare.storage import write_bytes

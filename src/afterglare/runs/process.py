@@ -1,7 +1,6 @@
 """One worker process: it keeps scenes open, and is replaced if it dies or hangs."""
 
 import contextlib
-import gc
 import math
 import os
 import pickle
@@ -85,7 +84,6 @@ class OpenScenes:
         scene = self._scenes.pop(request.task, None)
         if len(self._scenes) >= self._most:
             self._scenes.pop(next(iter(self._scenes))).close()
-            gc.collect()  # A simulator's objects may be full of cycles.
         self._scenes[request.task] = scene or request.world.open(request.task)
         return self._scenes[request.task]
 

@@ -16,7 +16,7 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.recorded import Recorded, refuse_differences
 from afterglare.runs.records import Record
-from afterglare.runs.replay import Reruns
+from afterglare.runs.reruns import Reruns
 from afterglare.runs.workers import Workers
 from afterglare.world import BENCHMARK, Episode, Scene
 

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from afterglare import clock
-from afterglare.sim import memory
+from afterglare.sim import heap
 from afterglare.sim.canary import Canary
 from afterglare.sim.compiled import compiled
 from afterglare.sim.culling import Culling
@@ -62,7 +62,7 @@ class Cameras:
         _gl_context().make_current()
         self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
         for name in _MESH_ARRAYS:  # OpenGL has the meshes now, and nothing here collides.
-            memory.discard(getattr(self._model, name))
+            heap.discard(getattr(self._model, name))
         self._upload(dict(zip(texture_xmls, textures, strict=True)))
         self.canary = Canary(functools.partial(self._draw_fixed, self._bare_scene()))
 
@@ -93,14 +93,14 @@ class Cameras:
         self._textures, names, uploaded = slots.copy(), slots.copy(), {}
         for number, file in files.items():
             if file not in uploaded:
-                memory.trim()
+                heap.trim()
                 slots[0] = uploaded[file] = names[number]  # Its own model knows it as texture 0.
                 mujoco.mjr_uploadTexture(
                     mujoco.MjModel.from_binary_path(str(file)), self._context, 0
                 )
             names[number] = uploaded[file]
         slots[:] = names
-        memory.trim()
+        heap.trim()
 
     def _pose(self) -> None:
         mujoco.mj_kinematics(self._model, self._data)

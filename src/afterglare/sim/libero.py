@@ -1,5 +1,6 @@
 """LIBERO as a world. Only a scene loads MuJoCo."""
 
+import gc
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -23,6 +24,7 @@ class Libero(World):
         restored = restore_task(task)  # A refusal need not wait for MuJoCo.
         from afterglare.sim.own_simulator import simulator_for
 
+        gc.collect()  # The environment of a scene that has just closed is full of cycles.
         return simulator_for(restored)
 
     def renderer(self) -> str:

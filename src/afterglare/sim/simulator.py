@@ -8,7 +8,7 @@ import numpy as np
 
 from afterglare import clock
 from afterglare.errors import InputError, SimulationError
-from afterglare.sim.demonstrations import DEMONSTRATION, SPREAD_METRES, Draws, draws
+from afterglare.sim.expert_draws import DEMONSTRATION, SPREAD_METRES, Draws, draws
 from afterglare.sim.light import Spotlight
 from afterglare.sim.robot import ACTION_SIZE
 from afterglare.sim.state import Goal, Layout, Observation, Quality, Reading, Snapshot, View

@@ -14,7 +14,7 @@ from afterglare.runs.manifest import WorldRecord, new_manifest
 from afterglare.runs.plan import plan_episodes, task_settings
 from afterglare.runs.results import gather
 from afterglare.runs.workers import Workers
-from afterglare.sim.demonstrations import DEMONSTRATION
+from afterglare.sim.expert_draws import DEMONSTRATION
 from afterglare.sim.state import Quality, View
 from afterglare.studies.options import RESOLVED, Episodes, OutOptions, Seed, WorkerOptions
 from afterglare.studies.running import print_hardware

@@ -58,7 +58,7 @@ def estimate(
     if runs + lit < _LONG_RUNS and steps < _LONG_GRADIENT_STEPS and not (always and runs + steps):
         return None
     try:
-        start, step, lit_step = _pace(plan, pool, bool(lit))
+        start, step, lit_step = _pace(plan, pool, bool(lit)) if runs + lit else (0, 0, 0)
     except AfterglareError:
         return None  # The episodes will meet the same error, and record it.
     fixed = start + sum(

@@ -1,9 +1,9 @@
 """How a study of a policy starts its run, and how it ends with a report."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -28,7 +28,7 @@ from afterglare.runs.manifest import ATTACK_FOLDER, Manifest, new_manifest
 from afterglare.runs.plan import Plan
 from afterglare.runs.recheck import acts_as_stored
 from afterglare.runs.records import Outcome
-from afterglare.runs.replay import EARLY_RESIZE
+from afterglare.runs.reruns import EARLY_RESIZE
 from afterglare.runs.results import Results, collect_results, gather
 from afterglare.runs.revisions import REVISION, pinned
 from afterglare.runs.twins import require_alike, with_twins
@@ -55,6 +55,9 @@ from afterglare.studies.success_view import about, subtitle
 from afterglare.world import Episode, Task
 
 Summarised = TypeVar("Summarised", bound=Summary)
+
+# In a run's `analysis`: the settings of each attack that a search has made, by its kind.
+FOUND = "found"
 
 _NOT_INDEPENDENT = (
     "The policy acts differently when it meets one of this run's episodes again, so one episode "
@@ -147,8 +150,15 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
                 require_alike(twins, manifest)
                 if not lent and runs_foreign_code(plan.source):
                     _require_same_policy(plan, pool, (), twins, "Leave out --twins")
-            # An audit checks what its folders hold once, before it writes anything.
-            check = None if lent else partial(_check_stored, plan, pool, ready)
+
+            def check(stored: RunFolder) -> None:
+                if (
+                    not lent
+                ):  # An audit checks what its folders hold once, before it writes anything.
+                    _check_stored(plan, pool, ready, stored)
+                if FOUND in stored.manifest.analysis and stored.holds_work():
+                    manifest.analysis[FOUND] = stored.manifest.analysis[FOUND]
+
             with open_run(self.home, manifest, check) as folder:
                 run = Run(plan, folder, pool, None, twins)
                 if not lent:  # An audit says these once.
@@ -205,8 +215,7 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
             if isinstance(attack, Search):
                 console.print(f"Searching for a {attack.kind}, in at most {ground.left} episodes.")
                 attack = require_attack(attack.search(ground), attack)
-                found = {attack.kind: attack.identify(run.plan.view)}
-                manifest.analysis["found"] = manifest.analysis.get("found", {}) | found
+                _note_found(run, attack)
                 if len(attacks) == 1 and OWN_ATTACK not in manifest.settings:
                     spent = {
                         "policy": manifest.settings["policy"],
@@ -281,6 +290,16 @@ def print_hardware(pool: Workers, plan: Plan | None = None) -> None:
     console.print(f"{runs}Pictures are drawn by {pool.renderer}.")
     if not pool.is_remote and (advice := pool.world.advice()):
         console.print(advice, style="bold")
+
+
+def _note_found(run: Run, attack: Attack) -> None:
+    """Episodes under two attacks must never be taken for one's."""
+    now = json.loads(json.dumps(attack.identify(run.plan.view)))
+    if run.folder.manifest.analysis.setdefault(FOUND, {}).setdefault(attack.kind, now) != now:
+        raise InputError(
+            f"The search found another {attack.kind} than when {run.folder.path} was begun. Make "
+            "it draw only from `ground.rng`, and use another --out."
+        )
 
 
 def _open_twins(path: Path | str | None) -> RunFolder | None:

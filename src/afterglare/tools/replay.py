@@ -12,7 +12,7 @@ from afterglare.progress import console, progress_bar
 from afterglare.report.clips import clip_name, film
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import Record
-from afterglare.runs.replay import Reruns
+from afterglare.runs.reruns import Reruns
 from afterglare.runs.workers import Workers
 from afterglare.storage import write_bytes
 from afterglare.studies.options import NamedAttacks, WorkerOptions

@@ -6,7 +6,7 @@ from afterglare.perturbations.action_noise import ActionNoise
 from afterglare.rollout import Rollout, Timing
 from afterglare.runs.records import Outcome
 from afterglare.sim.colour_tasks import COLOUR_SUITES
-from afterglare.sim.demonstrations import CHUNK_LENGTH
+from afterglare.sim.expert_draws import CHUNK_LENGTH
 from afterglare.sim.robot import PANDA
 from afterglare.sim.state import View
 from afterglare.training.recording import add_frames

@@ -15,7 +15,7 @@ from afterglare.policies.tensors import image_tensor
 from afterglare.progress import progress_bar
 from afterglare.runs.folder import RunFolder
 from afterglare.seeds import derive_seed
-from afterglare.sim.demonstrations import CHUNK_LENGTH
+from afterglare.sim.expert_draws import CHUNK_LENGTH
 from afterglare.storage import replacing
 from afterglare.training.augmentation import ColourJitter
 from afterglare.training.frames import Frames

@@ -111,6 +111,8 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             settings[OWN_ATTACK] = identify(self.attacks(plan.spec), plan.view)
         thresholds = checked_thresholds(design, self.fail_under)
         analysis = {"skipped": design.skipped, "thresholds": thresholds}
+        for name, why in design.skipped.items():
+            console.print(f"Skipping {name}. {why}")
         with self.start(
             plan,
             settings,
@@ -119,8 +121,6 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             check_setup=False,
             more_tasks=design.colour_tasks,
         ) as run:
-            for name, why in design.skipped.items():
-                console.print(f"Skipping {name}. {why}")
             scenes = OPEN_SCENES[plan.view.quality]
             try:
                 errors = self._run_parts(design, run, lambda: Workers(self.where, scenes, plan))

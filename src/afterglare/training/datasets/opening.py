@@ -8,7 +8,7 @@ from afterglare.extras import require_extra
 from afterglare.policies.checkpoints import HUB_ID
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.results import gather
-from afterglare.sim.demonstrations import DEMONSTRATION
+from afterglare.sim.expert_draws import DEMONSTRATION
 from afterglare.sim.state import digest
 from afterglare.storage import refuse_pointers
 from afterglare.training.datasets.gripper import Recordings, with_libero_gripper

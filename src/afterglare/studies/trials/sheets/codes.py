@@ -44,7 +44,7 @@ _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 @dataclass(frozen=True)
-class Reading:
+class Meaning:
     """`ending` is None for text that does not say how the trial ended."""
 
     ending: Ending | None
@@ -79,10 +79,10 @@ def marks_failures(heading: str) -> bool:
     return bool(names_failure) and not re.search(r"succe|pass|\b(not?|without|free)\b", text)
 
 
-def read_outcome(text: str, flags: dict[str, Ending]) -> Reading:
+def read_outcome(text: str, flags: dict[str, Ending]) -> Meaning:
     """`flags` says what codes such as 1 and no mean in this column."""
     if code(text) in flags:
-        return Reading(flags[code(text)])
+        return Meaning(flags[code(text)])
     spaced = code(text if is_outcome_word(text) else _CAMEL_CASE.sub(" ", text)).replace("_", " ")
     ending, remark = _ending_and_remark(spaced, flags)
     said = set(words(remark).split())
@@ -91,8 +91,8 @@ def read_outcome(text: str, flags: dict[str, Ending]) -> Reading:
         "failure": said & _SPOIL_FAILURE or words(remark) in NO | {"none"},
     }
     if ending is None or "?" in text or spoilt.get(ending):
-        return Reading(None, text)
-    return Reading(ending, remark)
+        return Meaning(None, text)
+    return Meaning(ending, remark)
 
 
 def column_flags(codes: set[str], of_failures: bool) -> dict[str, Ending]:

@@ -29,7 +29,7 @@ _MOST_COLUMNS = 100
 
 
 @dataclass(frozen=True)
-class Page:
+class Grid:
     """`name` is what messages call it."""
 
     name: str
@@ -37,14 +37,14 @@ class Page:
     notes: list[str] = field(default_factory=list)
 
 
-def read_page(path: Path, headings: Headings, sheet: str | None, encoding: str | None) -> Page:
+def read_page(path: Path, headings: Headings, sheet: str | None, encoding: str | None) -> Grid:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Name a CSV or xlsx file with a row a trial.")
     if path.stat().st_size > _LARGEST_FILE:
         raise InputError(f"{path} is over the limit of {_LARGEST_FILE // 2**20} MiB. Split it.")
     if zipfile.is_zipfile(path):
         return _workbook_page(path, headings, sheet)
-    return Page(str(path), _text_rows(path, headings, encoding))
+    return Grid(str(path), _text_rows(path, headings, encoding))
 
 
 def _text_rows(path: Path, headings: Headings, encoding: str | None) -> list[Row]:
@@ -76,7 +76,7 @@ def _text_rows(path: Path, headings: Headings, encoding: str | None) -> list[Row
         raise InputError(f"{path} is not readable as CSV ({error}). Check its quotes.") from None
 
 
-def _workbook_page(path: Path, headings: Headings, sheet: str | None) -> Page:
+def _workbook_page(path: Path, headings: Headings, sheet: str | None) -> Grid:
     import openpyxl
 
     try:
@@ -98,7 +98,7 @@ def _workbook_page(path: Path, headings: Headings, sheet: str | None) -> Page:
                 if sheet
                 else _sheet_of_trials(tops, headings, path)
             )
-            return Page(f"{path} (sheet {title!r})", list(rows(title)), notes)
+            return Grid(f"{path} (sheet {title!r})", list(rows(title)), notes)
     except InputError:
         raise
     except Exception as error:  # The zip, XML and workbook layers each have their own.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from afterglare.errors import InputError
 from afterglare.studies.trials.sheets import codes
-from afterglare.studies.trials.sheets.codes import Reading, code
+from afterglare.studies.trials.sheets.codes import Meaning, code
 from afterglare.studies.trials.sheets.words import quoted, stem
 
 _NUMBER = re.compile(r"-?\d[\d.e+]*%?")
@@ -38,14 +38,14 @@ class OutcomeColumn:
             return not self.failures()
         return "result" in heading and any(map(_NUMBER.fullmatch, self.codes - {"0", "1"}))
 
-    def _read(self, value: str) -> Reading:
+    def _read(self, value: str) -> Meaning:
         usual, key = self.usual[value], code(value)
         if not self.named or usual.ending == "void":
             return usual
         denies_failure = self.of_failures and key in codes.NO
         if key in self.named or key in codes.SUCCESS_WORDS or denies_failure:
-            return Reading("success")
-        return usual if key in codes.BLANKS else Reading("failure", usual.cause)
+            return Meaning("success")
+        return usual if key in codes.BLANKS else Meaning("failure", usual.cause)
 
 
 def check_named(success: Sequence[str], columns: Sequence[OutcomeColumn], name: str) -> None:

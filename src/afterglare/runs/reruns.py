@@ -1,6 +1,7 @@
 """Runs a stored branch again from its script and its actions, and shows what the policy saw."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -134,7 +135,8 @@ class Reruns:
         elif cue.settings is not None:
             kind = PERTURBATIONS.find_stored(cue.kind)
             if isinstance(kind, type) and issubclass(kind, Perturbation):
-                made = from_settings(kind, cue.settings)
+                with suppress(ValueError, TypeError):  # Its class has changed since.
+                    made = from_settings(kind, cue.settings)
         return Appearing(made, cue.start) if made and cue.start else made
 
     def _attack(self, settings: dict) -> Attack | None:
