@@ -204,6 +204,9 @@ def test_a_defence(name, args):
         assert np.allclose(predicted.detach(), answer)
         assert torch.autograd.grad(predicted.sum(), images["agentview"])[0].all()
 
+    # An attack on the undefended policy is never taken for one on the defended.
+    assert Plan.resolve(source).spec.fingerprint != Plan.resolve(source.name).spec.fingerprint
+
     # It keeps the policy's memory, and a run never resumes with other arguments or without it.
     remembering = replace(source, name="toy:Remembers")
     api.persist(

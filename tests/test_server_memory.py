@@ -1,6 +1,8 @@
 """vla-eval servers with a memory, against vla-eval's own runner and client."""
 
 import asyncio
+import re
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -10,6 +12,7 @@ from policy_servers import with_memory
 from vla_eval.connection import Connection
 from vla_eval.runners.sync_runner import SyncEpisodeRunner
 
+from afterglare import api
 from afterglare.errors import InputError
 from afterglare.policies.loading import load_policy
 from afterglare.policies.protocol import Resettable
@@ -128,6 +131,24 @@ def test_a_second_worker_needs_a_memory_that_is_known_to_be_its_own(server, args
             with pytest.raises(InputError, match="--workers 1") as refusal:
                 sharing.connect_worker(source)
             assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.slow
+def test_one_memory_for_all_connections_gets_one_real_worker_and_no_cluster(tmp_path):
+    task = Path(__file__).parent.parent / "examples" / "my_task.bddl"
+    brief = re.sub(r"\(:step_limit \d+\)", "", task.read_text())
+    (tmp_path / "brief.bddl").write_text(brief.replace("(:language", "(:step_limit 9) (:language"))
+    options = {
+        "tasks": tmp_path / "brief.bddl",
+        "episodes": 2,
+        "quality": "draft",
+        "out": tmp_path / "run",
+    }
+    with with_memory("queries", 3, is_global=True) as address:
+        summary = api.evaluate(policy=address, **options)
+        with pytest.raises(InputError, match="could mix their episodes"):
+            api.evaluate(policy=address, ray="auto", **options)
+    assert (summary.finished, summary.errors) == (2, {})
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from afterglare.errors import InputError, PolicyError
 from afterglare.extras import require_extra
-from afterglare.plugins import Plugins
+from afterglare.plugins import Plugins, without_secrets
 from afterglare.policies.checkpoints import (
     ADAPTER_FILES,
     HUB_REFERENCE,
@@ -106,8 +106,11 @@ def fingerprint(source: PolicySource, policy: Policy, probe: Observation) -> tup
     parts = [own or acts or "unrepeatable"]
     if is_factory(source.name) and (code := POLICIES.code(source.name)):
         parts.append(f"{(POLICIES.address(source.name) or '_')[-1]}@{code}")
-    if source.defence and (code := DEFENCES.code(source.defence)):
-        parts.append(f"defence@{code}")
+    if source.defence:
+        given = sorted(
+            (name, str(each)) for name, each in without_secrets(source.defence_args).items()
+        )
+        parts.append(f"defence@{digest([source.defence, given, DEFENCES.code(source.defence)])}")
     if source.adapter is not None:
         folder = Path(source.adapter).expanduser()
         parts.append(f"adapter@{digest([file_sha256(folder / name) for name in ADAPTER_FILES])}")

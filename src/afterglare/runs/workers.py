@@ -63,11 +63,13 @@ class Workers:
         self._scenes, self.is_remote = scenes, isinstance(where, Cluster)
         if self.world.in_process and (self.is_remote or (count or 1) > 1):
             raise InputError("This world runs in one process. Leave out --workers and --ray.")
-        if self.is_remote and plan and plan.source.is_server and not plan.spec.shared:
-            raise InputError(
-                f"{plan.spec.name} has a memory, and a cluster's workers could mix their episodes "
-                "in it. Leave out --ray."
-            )
+        if plan and plan.source.is_server and not plan.spec.shared:
+            if self.is_remote:
+                raise InputError(
+                    f"{plan.spec.name} has a memory, and a cluster's workers could mix their "
+                    "episodes in it. Leave out --ray."
+                )
+            count = count or 1  # It may have one memory for all connections.
         workers: Sequence[Worker]
         with ExitStack() as stack:
             if isinstance(where, Cluster):
