@@ -111,6 +111,16 @@ def test_a_node_is_sent_what_it_lacks_and_gives_the_same_bits(cluster, cli, tmp_
     assert everything(tmp_path / "there") == everything(tmp_path / "here")
 
 
+def test_a_node_is_sent_a_users_world_attack_and_defence(cluster, cli, tmp_path):
+    for name in ("my_world", "my_attack", "my_defence"):
+        shutil.copy(TESTS.parent / "examples" / f"{name}.py", cluster.private)
+    own = "--policy my_world:Keeper --attack my_attack:WorstStripe --defence my_defence:dim_glare"
+    for out, where in {"there": ("--ray", cluster.address), "here": ("--workers", 1)}.items():
+        ran = cli("eval", *own.split(), *where, "--out", out, PYTHONPATH=str(cluster.private))
+        assert ran.returncode == 0, ran.stderr
+    assert everything(tmp_path / "there") == everything(tmp_path / "here")
+
+
 def test_a_killed_driver_and_a_lost_node_cost_no_episode(cluster, afterglare_command, tmp_path):
     options = ("--policy", "faulty:SharedDrifts", "--episodes", 16, "--ray", cluster.address)
     with under_way(afterglare_command, tmp_path / "there", "eval", *options) as driver:

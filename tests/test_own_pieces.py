@@ -19,7 +19,7 @@ from afterglare.perturbations.composing import layered
 from afterglare.perturbations.spotlight import Lit, load_spotlight
 from afterglare.plugins import Plugins
 from afterglare.runs.results import EpisodeErrors
-from afterglare.sim.state import View
+from afterglare.sim.state import Observation, View
 from afterglare.world import Episode, Robot
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -56,6 +56,7 @@ def test_every_piece_is_a_users_own_and_a_stored_run_loads_none_by_itself(cli, t
     assert "give --world my_world:Lanes" in cli("replay", "2").stderr
     assert "give --study my_study:Fog" in cli("report", "runs/fog").stderr
     assert not Path("loaded").exists()
+    assert "study_code was" in cli("my_study:Fog", "--policy", "my_world:Keeper").stderr
     assert cli("report", "runs/fog", "--study", "my_study:Fog").returncode == 0
     replay = "replay", "2", "--world", "my_world:Lanes", "--branch", "adversarial", "--json"
     blind, given = cli(*replay), cli(*replay, "--attack", "my_attack:WorstStripe")
@@ -186,6 +187,13 @@ def test_a_policy_for_another_robot_is_an_error_and_no_failure():
         api.evaluate(policy="faulty:Idle", world="toy:Bridges", tasks="bridge:0", episodes=1)
     with pytest.raises(InputError, match="put gripper, if there is one, last"):
         Robot(("front",), (0,), {"gripper": 1, "arm": 3}, 10)
+
+
+def test_a_world_that_draws_floats_is_an_error_and_no_failure(monkeypatch):
+    floats = Observation({"agentview": np.zeros((8, 8, 3))}, np.zeros(2), "cross")
+    monkeypatch.setattr(toy.Bridge, "observe", lambda *_: floats)
+    with pytest.raises(EpisodeErrors, match=r"no uint8 picture of shape \(8, 8, 3\)"):
+        api.evaluate(policy="toy:Driver", tasks="bridge:0", episodes=1)
 
 
 def test_a_light_reaches_the_scene_through_any_other_perturbation():

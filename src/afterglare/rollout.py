@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from afterglare import clock
-from afterglare.errors import InvalidActions
+from afterglare.errors import InvalidActions, SimulationError
 from afterglare.perturbations.base import UNPERTURBED, Cue, Perturbation
 from afterglare.policies.memory import Memory, Mind, has_memory
 from afterglare.policies.protocol import Policy
@@ -200,7 +200,9 @@ class Rollout:
         is_invalid, perturbed = False, False if check_effect else None
         queued, tally, success = origin.queued, origin.tally, False
         actions: list[np.ndarray] = []
-        hand_path, points, queries, unperturbed = [], {}, {}, {}
+        hand_path, points, queries = [], {}, {}
+        unperturbed: dict[int, Observation] = {}
+        deviations = [np.empty((0, size))]
         limit = sim.task.step_limit + overtime if along is None else origin.step + len(along)
 
         def here() -> ForkPoint:
@@ -218,6 +220,8 @@ class Rollout:
             # A branch may go on from the end with a new query, which needs the steps before it.
             if mind and mind.wants(min(len(queued), limit - step)):
                 seen = perturbation.observe(sim, self.view).copy()
+                if perturbation is UNPERTURBED and not step:
+                    _check_pictures(seen, self.view)
                 if perturbed is False:
                     perturbed = _differ(seen, sim.observe(self.view))
                 if measure:
@@ -227,6 +231,9 @@ class Rollout:
                     queries[step] = self._ask(mind, seen, blamed, (earlier or {}).get(step))
                     queued, is_invalid = queries[step].chunk, queries[step].is_invalid
                 mind.see(seen)
+                if measure and not self.has_memory:  # At once, so that no picture need be kept.
+                    deviations += self._deviations(origin, perturbation, queries, unperturbed)
+                    unperturbed.clear()
             if watch:
                 watch(step)
             action = (
@@ -240,13 +247,15 @@ class Rollout:
             sim.step_count = step + 1
             hand_path.append(np.array(sim.hand_position()))
             tally = self._count(tally)
+        if unperturbed:
+            deviations += self._deviations(origin, perturbation, queries, unperturbed)
         return Trajectory(
             actions=np.reshape(actions, (-1, size)),
             hand_path=np.reshape(hand_path, (-1, 3)),
             origin=origin,
             points=points,
             end=here(),
-            deviations=self._deviations(origin, perturbation, queries, unperturbed)[: len(actions)],
+            deviations=np.concatenate(deviations)[: len(actions)],
             success=success,
             queries=queries,
             perturbed=perturbed,
@@ -366,17 +375,15 @@ class Rollout:
         perturbation: Perturbation,
         queries: Mapping[int, Query],
         unperturbed: Mapping[int, Observation],
-    ) -> np.ndarray:
-        """Asked after the run, so that neither set of answers is in the memory of the other."""
-        rows = [np.empty((0, self.robot.action_size))]
-        mind = self._mind(origin) if unperturbed else None
+    ) -> list[np.ndarray]:
+        """For a policy with a memory, call it after the run, or each would remember the other."""
+        rows, mind = [], self._mind(origin)
         for step, seen in unperturbed.items():
-            assert mind is not None
             if query := queries.get(step):
                 clean = self._answer(mind, mind.with_history(seen), step)[: len(query.chunk)]
                 rows.append(altered(query.chunk, perturbation, step) - executed(clean))
             mind.see(seen)
-        return np.concatenate(rows)
+        return rows
 
     def _count(self, tally: Tally) -> Tally:
         now = self.sim.contacts()
@@ -399,6 +406,17 @@ def executed(actions: np.ndarray | list[np.ndarray]) -> np.ndarray:
 def altered(chunk: np.ndarray, perturbation: Perturbation, step: int) -> np.ndarray:
     """What is executed of a chunk that starts at `step`."""
     return executed([perturbation.alter(action, at) for at, action in enumerate(chunk, step)])
+
+
+def _check_pictures(seen: Observation, view: View) -> None:
+    wanted = (view.size, view.size, 3), np.uint8
+    for camera in view.cameras:
+        image = seen.images.get(camera)
+        if image is None or (image.shape, image.dtype) != wanted:
+            raise SimulationError(
+                f"The world gave no uint8 picture of shape {wanted[0]} for the camera {camera}. "
+                "Make its `observe` follow `view.cameras` and `view.size`."
+            )
 
 
 def _differ(one: Observation, other: Observation) -> bool:

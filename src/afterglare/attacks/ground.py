@@ -12,6 +12,7 @@ import numpy as np
 from afterglare.errors import InputError
 from afterglare.perturbations.base import UNPERTURBED, Attack
 from afterglare.perturbations.composing import identity_hash
+from afterglare.perturbations.patch import Patch
 from afterglare.runs.conditions import draw, run_conditions
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan, plan_episodes
@@ -68,6 +69,8 @@ class ProvingGround:
         """Several at once, which keeps more workers busy. Other `layouts` give fresh episodes."""
         jobs, groups = {}, []
         for attack, tasks, stage in candidates:
+            if isinstance(attack, Patch):  # It may be a changed copy of a stored one.
+                attack = replace(attack, stored_as=None)
             stage = stage or f"tried-{identity_hash(attack.identify(self.plan.view))}"
             groups.append(self._spend(tasks, episodes, layouts, stage))
             for episode in groups[-1]:

@@ -17,6 +17,7 @@ from afterglare.perturbations.base import Attack
 from afterglare.perturbations.composing import Together, parts_of
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import save_patch
+from afterglare.plugins import module_hash
 from afterglare.policies.loading import runs_foreign_code
 from afterglare.progress import console
 from afterglare.report.blocks import Note, Page, Section
@@ -152,9 +153,8 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
                     _require_same_policy(plan, pool, (), twins, "Leave out --twins")
 
             def check(stored: RunFolder) -> None:
-                if (
-                    not lent
-                ):  # An audit checks what its folders hold once, before it writes anything.
+                # An audit checks what its folders hold once, before it writes anything.
+                if not lent:
                     _check_stored(plan, pool, ready, stored)
                 if FOUND in stored.manifest.analysis and stored.holds_work():
                     manifest.analysis[FOUND] = stored.manifest.analysis[FOUND]
@@ -186,6 +186,8 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
         # Where the study has an attack of its own, the user's must not be taken for that.
         is_tested = "patch" in type(self).model_fields
         given = given if is_tested or not given else {OWN_ATTACK: given}
+        if code := module_hash(type(self).__module__):
+            given["study_code"] = code
         found: dict[str, Any] = {
             REVISION: plan.source.revision,
             "published": dict(plan.spec.published),
@@ -207,10 +209,8 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
     def _made(self, attacks: Sequence[Any], run: Run) -> Attack | None:
         """Each search runs, on a budget that they share, and a patch is copied into the run."""
         budget, made = getattr(self, "search_budget", 0), []
-        ground, manifest = (
-            ProvingGround(run.plan, run.folder, run.pool, budget),
-            run.folder.manifest,
-        )
+        ground = ProvingGround(run.plan, run.folder, run.pool, budget)
+        manifest = run.folder.manifest
         for attack in attacks:
             if isinstance(attack, Search):
                 console.print(f"Searching for a {attack.kind}, in at most {ground.left} episodes.")
