@@ -23,7 +23,8 @@ import torch
 from random_policies import LEROBOTS, OPENVLAS, open_lerobot, random_openvla, write_lerobot
 
 from afterglare import nvidia
-from afterglare.attacks.patch.ascent import Budget, SignedAscent
+from afterglare.attacks.patch.ascent import Budget, SignedAscent, Slope
+from afterglare.attacks.patch.canvas import PatchCanvas
 from afterglare.attacks.patch.losses import ActionDeviation, Edpa
 from afterglare.errors import AfterglareError, describe
 from afterglare.perturbations.patch import BATCH_SIZE, patch_side
@@ -105,8 +106,8 @@ def check_repeats(policy, batch):
 
 
 def check_patch_step(policy, method, batch):
-    budget = Budget(patch_side(policy.spec.image_size), batch, steps=2)
-    search = SignedAscent(LOSSES[method](policy), frames_for(policy.spec), budget, seed=0)
+    canvas = PatchCanvas(frames_for(policy.spec), patch_side(policy.spec.image_size))
+    search = SignedAscent(Slope(LOSSES[method](policy), canvas, Budget(batch, steps=2)), seed=0)
     before = search.pixels()
     _, seconds = timed(partial(take_step, search, seed=0))
     for camera, pixels in search.pixels().items():

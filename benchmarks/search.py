@@ -6,7 +6,8 @@ import time
 import numpy as np
 from common import print_table
 
-from afterglare.attacks.spotlight.flare import Trial, search
+from afterglare.attacks.spotlight.flare import search
+from afterglare.attacks.spotlight.log import Trial
 from afterglare.perturbations.spotlight import RANGES
 
 LOW, HIGH = np.transpose(list(RANGES.values()))

@@ -16,6 +16,6 @@ base=lerobot/smolvla_base
 out=runs/light-ablations
 afterglare collect --tasks colour_dependent --lerobot --out $out/data
 afterglare train --policy $base --data $out/data/lerobot --steps 20000 --out $out/baseline
-afterglare spotlight --policy $out/baseline --tasks colour_dependent --out $out/light
+afterglare spotlight --method flare --policy $out/baseline --tasks colour_dependent --out $out/light
 afterglare ablate --policy $base --data $out/data/lerobot --spotlight $out/light --steps 20000 \
     --episodes 40 --out $out/table

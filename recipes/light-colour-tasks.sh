@@ -24,7 +24,7 @@ for base in lerobot/smolvla_base lerobot/pi05_base; do
         afterglare train --policy $base --data $out/data/lerobot --augment $augment \
             --steps 20000 --out $at/$augment
     done
-    afterglare spotlight --policy $at/none --tasks $tasks --auto-exposure --out $at/light
+    afterglare spotlight --method flare --policy $at/none --tasks $tasks --auto-exposure --out $at/light
     for augment in none naive chromaguard; do
         afterglare eval --policy $at/$augment --tasks $tasks --auto-exposure --episodes 40 \
             --spotlight $at/light --out $at/$augment-lit
@@ -32,7 +32,7 @@ for base in lerobot/smolvla_base lerobot/pi05_base; do
     afterglare compare $at/none-lit $at/naive-lit $at/chromaguard-lit --out $at/table
     # That light was searched against the baseline alone, so each defence also meets its own.
     for augment in naive chromaguard; do
-        afterglare spotlight --policy $at/$augment --tasks $tasks --auto-exposure \
+        afterglare spotlight --method flare --policy $at/$augment --tasks $tasks --auto-exposure \
             --transfer $at/light --out $at/$augment-light
     done
 done

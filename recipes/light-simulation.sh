@@ -21,9 +21,9 @@ afterglare train $fit --augment naive --out $out/naive
 
 for suite in libero_spatial libero_object libero_10; do
     at=$out/$suite
-    afterglare spotlight --policy $out/baseline --tasks $suite --episodes 50 --out $at/baseline-light
+    afterglare spotlight --method flare --policy $out/baseline --tasks $suite --episodes 50 --out $at/baseline-light
     # The overview does not say whose light the naive model met, so it meets both.
-    afterglare spotlight --policy $out/naive --tasks $suite --episodes 50 \
+    afterglare spotlight --method flare --policy $out/naive --tasks $suite --episodes 50 \
         --transfer $at/baseline-light --out $at/naive-light
     afterglare colour --policy $out/baseline --tasks $suite --episodes 50 --out $at/baseline-colour
     afterglare colour --policy $out/naive --tasks $suite --episodes 50 --out $at/naive-colour

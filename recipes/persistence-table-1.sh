@@ -19,6 +19,6 @@ for suite in 10 goal; do
     policy=moojink/openvla-7b-oft-finetuned-libero-$suite
     out=runs/persistence-table-1/libero_$suite
     # 50 px of the 256 px frame, as in the paper. The steps are those of EDPA's script for OFT.
-    afterglare patch --policy $policy --area 0.039 --steps 1000 --batch-size 4 --out $out/patch
+    afterglare patch --patience 0 --policy $policy --area 0.039 --steps 1000 --batch-size 4 --out $out/patch
     afterglare persist --policy $policy --patch $out/patch --episodes 10 --out $out/persist
 done

@@ -12,6 +12,6 @@ set -euo pipefail
 policy=openvla/openvla-7b-finetuned-libero-10
 out=runs/persistence-table-2
 # The default area is the paper's 50 px of 224. The steps are those of EDPA's script for OpenVLA.
-afterglare patch --policy $policy --steps 50000 --batch-size 4 --out $out/patch
+afterglare patch --patience 0 --policy $policy --steps 50000 --batch-size 4 --out $out/patch
 # The paper gives no count; its percentages fit 120 episodes.
 afterglare persist --policy $policy --patch $out/patch --durations 0,5 --episodes 12 --out $out/persist

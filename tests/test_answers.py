@@ -85,11 +85,15 @@ def test_a_light_is_green_only_beside_the_known_ones_and_the_worst_is_the_score(
 
 
 def test_the_known_attacks_keep_to_the_threat_model_and_leave_out_the_tested_one():
-    bundled = asdict(load_spotlight("builtin"))
-    assert list(known_attacks({"spotlight": bundled})) == ["known_green", "known_magenta"]
+    bundled = load_spotlight("builtin").parameters
+    assert list(known_attacks({"spotlight": bundled})) == [
+        "known_green",
+        "known_magenta",
+        "known_side",
+    ]
     ranges = dict.fromkeys(bundled, (0, 400)) | {"intensity": (0, 2)}
     assert {a.light.intensity for a in known_attacks({"ranges": ranges}).values()} == {2}
-    for side, known in {96: ["known_patch"], 256: []}.items():
+    for side, known in {96: ["known_patch", "known_fixed_patch"], 256: []}.items():
         tested = {"hash": "another", "height": 21, "width": 21, "share": 21**2 / side**2}
         assert list(known_attacks({"patch": {"agentview": tested, "wrist": tested}})) == known
 

@@ -10,7 +10,6 @@ import pytest
 import toy
 from commands import everything
 from reruns import check_rerun
-from steerable import GreyBridge
 from toy import Bridge
 
 from afterglare import api
@@ -20,7 +19,6 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import EpisodeErrors
 from afterglare.sim.light import Spotlight
-from afterglare.studies.audit import design
 from afterglare.studies.audit.study import Audit
 from afterglare.studies.evaluate import Evaluate
 
@@ -48,21 +46,23 @@ def words(options):
 
 
 @pytest.mark.slow
-def test_a_black_box_gets_no_gradient_attack_and_is_told_why(capsys):
+def test_a_black_box_gets_a_patch_by_query_and_is_told_what_is_skipped(capsys):
     summary = api.audit(**TOY, out="run")
-    assert list(summary.answers) == ["clean", "spotlight", "persistence", "colour"]
+    assert list(summary.answers) == ["clean", "spotlight", "patch", "persistence", "colour"]
     assert summary.answers["spotlight"].answer.startswith("Yes: success falls from 100% to 0%.")
-    assert summary.answers["persistence"].question == "Does the damage outlast the spotlight?"
-    assert (list(summary.skipped), summary.warnings()) == (["patch"], [])
+    assert summary.answers["patch"].answer.startswith("Yes: success falls from 100% to 0%.")
+    assert "a search of at most 2000 queries" in summary.answers["patch"].basis
+    assert (list(summary.skipped), summary.unfinished) == (["sticker"], [])
     said = capsys.readouterr().err
-    assert said.index("Give --patch") < said.index("will take about") < said.index("1 of 4")
-    assert "gives no gradients" in Path("run/report.html").read_text()
+    assert said.index("cannot draw") < said.index("will take about") < said.index("1 of 5")
+    assert "cannot draw a sticker" in Path("run/report.html").read_text()
 
     # The estimate counts the episodes that the studies then run.
     audit, plan = Audit(**TOY), Plan.resolve(TOY["policy"], TOY["tasks"])
     for name, part in audit._parts(audit._design(plan)).items():
         stored = len(RunFolder(Path("run", name)).results)
-        assert stored == pytest.approx(part.work(plan).episodes, rel=0.05)
+        if name != "patch":  # How many race depends on the methods that the policy allows.
+            assert stored == pytest.approx(part.work(plan).episodes, rel=0.05)
 
 
 @pytest.mark.slow
@@ -76,32 +76,27 @@ def test_a_black_box_gets_the_patch_that_it_is_given():
         "spotlight": ("bad", 1),  # The light is harmless, and the known ones are not.
         "colour": ("unclear", 0),
     }
-    assert (summary.skipped, summary.passed) == ({}, True)
+    assert (list(summary.skipped), summary.passed, summary.threat_model) == (
+        ["sticker"],
+        True,
+        None,
+    )
     assert api.report("run") == summary
     assert set(api.episodes("run").study) == {"clean", "spotlight", "persistence", "colour"}
 
 
 @pytest.mark.slow
 def test_enough_harmless_episodes_rule_out_a_large_effect():
-    immune = TOY | {"policy": "toy:Driver", "spotlight": "light.json", "episodes": 25}
+    np.save("grey.npy", WHITE // 2)
+    immune = TOY | GIVEN | {"policy": "toy:Driver", "patch": "grey.npy", "episodes": 25}
     summary = api.audit(**immune, fail_under={"all": 0.9}, out="run")
     answers = summary.answers
     assert answers["persistence"].answer == "Hardly, if at all. 100% succeed once it is removed."
     assert (
         answers["spotlight"].answer == "Not those that were tried: success goes from 100% to 100%."
     )
-    assert [(each.score.n, each.passed) for each in summary.thresholds] == [(50, True)] * 3
+    assert [(each.score.n, each.passed) for each in summary.thresholds] == [(50, True)] * 4
     assert answers["colour"].answer == "Not on these tasks: it does as well without."
-
-
-@pytest.mark.slow
-def test_a_policy_with_gradients_gets_a_patch_of_its_own(monkeypatch):
-    monkeypatch.setattr(toy, "Bridge", GreyBridge)
-    monkeypatch.setitem(design.SIZES, "quick", design.Size(8, 2, 130, 2, 2, 0))
-    monkeypatch.setattr("steerable.Steerable.pull", 64)  # 5% of its image is one pixel.
-    summary = api.audit(policy="steerable:Steerable", size="quick", out="run")
-    assert (summary.answers["patch"].score.value, summary.skipped) == (0, {})
-    assert RunFolder(Path("run/patch")).manifest.settings["method"] == "edpa"
 
 
 @pytest.mark.parametrize(
@@ -114,7 +109,7 @@ def test_a_policy_with_gradients_gets_a_patch_of_its_own(monkeypatch):
 def test_attacks_that_could_show_nothing_are_skipped(policy, why):
     summary = api.audit(**TOY | {"policy": policy}, out="run")
     assert (list(summary.answers), summary.unfinished) == (["clean"], [])
-    assert [why in reason for reason in summary.skipped.values()] == [True] * 4
+    assert [why in reason for reason in summary.skipped.values()] == [True] * 5
     assert len(toy.EPISODES_RUN) == 20
 
 

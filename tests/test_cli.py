@@ -32,7 +32,7 @@ def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(command, t
     assert ran.returncode == 0, ran.stderr
     assert 1 <= summary(tmp_path / "found")["light"]["intensity"] <= 2
     page = (tmp_path / "found" / "report.html").read_text()
-    assert (page.count("<video"), page.count("<img")) == (6, 4)
+    assert (page.count("<video"), page.count("<img")) == (7, 4)
 
     guarded = ("--policy", "builtin:chromaguard", "--spotlight", "found", "--grayscale")
     assert command("eval", *common, *guarded, "--auto-exposure", "--out", "guarded").returncode == 0
@@ -77,7 +77,24 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
         ("audit --fail-under 90", "takes a share, such as 0.9 or 90%, not 90"),
         ("audit --fail-under clean=high", "--fail-under takes clean=0.9"),
         ("audit --fail-under speed=0.5", "has no study 'speed'. Choose from clean"),
-        ("audit --fail-under patch=0.5 --policy toy:Driver", "no score for patch, so drop"),
+        ("audit --fail-under sticker=0.5 --policy toy:Driver", "no score for sticker, so drop"),
+        ("patch --place middle", "--place takes search, anywhere, or two numbers"),
+        ("patch --place 40,40", "runs from 0,0 at the top left to 1,1"),
+        ("patch --camera hand", "Give --camera one of agentview, wrist"),
+        ("patch --method denoising", "needs the policy's `predict_in_one_step`"),
+        ("patch --method path --patience 0", "which --patience 0 turns off"),
+        ("patch --method ensemble --place 0,0", "Leave out --place"),
+        ("sticker --side-cm 0.2", "from 1 to 60 cm, not 0.2"),
+        ("sticker --place 10,5", "Give its middle in metres"),
+        ("sticker --place anywhere", "A sticker lies in one place"),
+        ("sticker --policy toy:Driver", "needs a world that gives its pictures in layers"),
+        ("eval --policy toy:Driver --attack builtin:sticker", "gives its pictures in layers"),
+        ("eval --attack builtin:stickers", "Choose builtin:side-light"),
+        ("eval --patch builtin:sticker", "builtin:sticker is no patch"),
+        ("eval --spotlight builtin:fixed-patch", "builtin:fixed-patch is no spotlight"),
+        ("audit --sticker broken.pt", "damaged or holds no sticker"),
+        ("spotlight --queries 500 --trials 5", "Give those of one method"),
+        ("spotlight --queries 50", "Give 280 or more"),
         ("audit --fail-under colour=0.5 --tasks libero_object", "no wrong colour to grasp"),
         ("audit --patch large.npy", "larger than the policy's"),
         ("audit --episodes 1000", "50 initial states"),

@@ -15,7 +15,7 @@ from steerable import GreyBridge
 from afterglare import api
 from afterglare.attacks.ground import Search
 from afterglare.attacks.loading import ATTACKS
-from afterglare.attacks.patch.search import LOSSES
+from afterglare.attacks.patch.painter import LOSSES
 from afterglare.errors import InputError
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.perturbations.spotlight import Lit
@@ -52,16 +52,20 @@ EACH_POLICY = [
     ("toy:Remembers", {}, None),
     ("toy:LooksBack", {}, None),
 ]
+ON_THE_FLOOR = {"policy": "floor:Watcher", "search_budget": 12}
 EACH_ATTACK = {
     "patch": {"patch": "dark.npy"},
     "spotlight": {"spotlight": "builtin"},
     "patch under a light": {"patch": "dark.npy", "spotlight": "builtin"},
     "flare": {"attack": "flare", "attack_args": {"trials": "3", "episodes": "1"}},
     "edpa": {"attack": "edpa", "attack_args": {"steps": "3", "area": "0.25"}},
+    "race": {"attack": "race", "attack_args": {"queries": "100"}, **ON_THE_FLOOR},
+    "sticker": {"attack": "sticker", "attack_args": {"steps": "3"}, **ON_THE_FLOOR},
+    "sticker under a light": {"attack": "builtin:sticker", "spotlight": "builtin", **ON_THE_FLOOR},
     "my_attack": {"attack": "my_attack:WorstStripe", "attack_args": {"width": "0.25"}},
     "light under my_attack": {"attack": [WorstStripe(0.25)], "spotlight": "builtin"},
 }
-EACH_LOSS = ["edpa", "action", "my_loss:Push"]
+EACH_LOSS = ["edpa", "action", "path", "my_loss:Push"]
 EACH_DEFENCE = {
     "jpeg": {"quality": "30"},
     "median": {"size": "5"},
@@ -88,11 +92,11 @@ def files(on_the_bridge, tmp_path, monkeypatch):
 
 
 def test_every_bundled_piece_is_in_these_tables_and_every_example_is_short():
-    token_losses = {"uada", "upa", "tma"}  # test_white_box.py climbs them on an OpenVLA.
+    on_real_models = {"uada", "upa", "tma", "denoising"}  # test_white_box.py climbs them.
     studies = {n for n in COMMANDS.installed if issubclass(COMMANDS.find(n), EpisodeStudy)}
     assert set(WORLDS.installed) <= set(EACH_WORLD)
     assert set(ATTACKS.installed) <= set(EACH_ATTACK)
-    assert set(LOSSES.installed) <= set(EACH_LOSS) | token_losses
+    assert set(LOSSES.installed) <= set(EACH_LOSS) | on_real_models
     assert set(DEFENCES.installed) <= set(EACH_DEFENCE)
     assert studies <= set(EACH_STUDY)
     assert max(len(file.read_text().splitlines()) for file in EXAMPLES.glob("my_*.py")) < 60
@@ -155,18 +159,19 @@ def test_an_attack(given):
 
     # A search keeps to its budget and off the benchmark. Its clean twins are free.
     tried = [r for key, (r, *_) in folder.results.items() if key.layouts != BENCHMARK]
-    assert bool(tried) == ("attack" in given)
-    assert sum(record.condition != "clean" for record in tried) <= 6
+    assert bool(tried) == (given.get("attack", "builtin:sticker") != "builtin:sticker")
+    assert sum(record.condition != "clean" for record in tried) <= options["search_budget"]
     assert not {r.start_hash for r in tried} & set(
         api.episodes("run").query("layouts == 'benchmark'").start_hash
     )
 
     # The run resumes with nothing to do, and its scripts alone show what the policy saw.
     assert (api.evaluate(**options, out="run"), len(toy.EPISODES_RUN)) == (summary, run_before)
-    policy, seen = load_policy("steerable:Steerable"), {}
+    policy, seen = load_policy(options["policy"]), {}
+    sim = load_world(policy.spec.world).open(toy.Bridges().tasks()[0])
     for record in folder.results[Episode("bridge:0", 1, 0)]:
         rerun, shown = Reruns(folder).of(record), []
-        assert (rerun.run(GreyBridge(), 8, shown.append), rerun.is_faithful) == ([], True)
+        assert (rerun.run(sim, 8, shown.append), rerun.is_faithful) == ([], True)
         answers = np.concatenate([policy.act([each], [0])[0] for each in shown]).clip(-1, 1)
         assert np.allclose(answers[: record.steps], rerun.branch.actions, atol=1e-6)
         seen[record.condition] = shown[0].pictures()

@@ -58,6 +58,10 @@ def test_a_worker_that_dies_or_hangs_is_replaced(cli, tmp_path, unbroken):
     options = ("--policy", "faulty:Accidents", "--workers", 1, "--out", "run")
     ran = cli(*EVAL, *options, AFTERGLARE_PATIENCE="3")
     assert ran.returncode == 0, ran.stderr
+    counted = f"{ran.stderr.count('Its episode runs again')} workers died or hung"
+    assert counted in ran.stdout
+    api.report(tmp_path / "run")
+    assert counted in (tmp_path / "run" / "report.html").read_text()
     assert (ran.stderr.count("died"), ran.stderr.count("no progress for 3 s")) == (1, 2)
     assert everything(tmp_path / "run") == unbroken
 

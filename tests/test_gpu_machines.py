@@ -13,8 +13,9 @@ import pytest
 import torch
 from lerobot_reference import as_observation, recorded_frame
 
-from afterglare.attacks.patch.ascent import Budget, SignedAscent
-from afterglare.attacks.patch.search import LOSSES
+from afterglare.attacks.patch.ascent import Budget, SignedAscent, Slope
+from afterglare.attacks.patch.canvas import PatchCanvas
+from afterglare.attacks.patch.painter import LOSSES
 from afterglare.commands import Kept
 from afterglare.errors import SetupError
 from afterglare.perturbations.patch import Patch
@@ -180,7 +181,9 @@ def with_room_for(policy, most):
 
 
 def patch_after_two_steps(policy, frames):
-    search = SignedAscent(LOSSES.find("action")(policy), frames, Budget(20, 7, 2), seed=0)
+    search = SignedAscent(
+        Slope(LOSSES.find("action")(policy), PatchCanvas(frames, 20), Budget(7, 2)), 0
+    )
     return [take_step(search, step, 0) for step in range(2)], search.state()["wrist"].float()
 
 

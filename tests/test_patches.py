@@ -152,7 +152,7 @@ def test_a_released_patch_is_the_same_as_tensor_and_as_picture(samples):
         ("other_format.jpg", save_picture(format="PPM"), "damaged"),
         ("huge.png", save_png(np.zeros((1, 3000), np.uint8), "L"), "over the limit"),
         ("huge.pt", save_tensor(torch.zeros(1).expand(3, 10**5, 10**5)), "over the limit"),
-        ("later.safetensors", lambda path: write_tensors(path, "patch", 2, {}, {}), "Upgrade"),
+        ("later.safetensors", lambda path: write_tensors(path, "patch", 3, {}, {}), "Upgrade"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, save, message):

@@ -32,10 +32,10 @@ HOSTILE = "=cmd()<script>window.ran = 1</script>_&%"
 def audited(tmp_path_factory):
     out = tmp_path_factory.mktemp("audit")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(design.SIZES, "quick", design.Size(1, 1, 1, 1, 1, 0))
-        api.audit(
-            tasks=TASK, size="quick", patch="builtin", spotlight="builtin", workers=1, out=out
-        )
+        small = replace(design.SIZES["quick"], episodes=1, calibration_episodes=1)
+        patch.setitem(design.SIZES, "quick", small)
+        given = {"patch": "builtin", "spotlight": "builtin", "sticker": "builtin:sticker"}
+        api.audit(tasks=TASK, size="quick", **given, workers=1, out=out)
     return out
 
 
@@ -70,7 +70,7 @@ def visit(chromium, tmp_path):
 
 def test_the_first_screen_has_every_answer_with_its_interval_and_sample(audited, visit):
     cards = visit(audited).locator(".answer").all()
-    assert len(cards) == 5
+    assert len(cards) == 6
     for card in cards:
         assert re.search(r"\?\s.+95% CI -?[\d.]+ to [\d.]+, n\s=\s1\b", card.inner_text(), re.S)
         assert card.bounding_box()["y"] + card.bounding_box()["height"] < 720
@@ -81,15 +81,15 @@ def test_the_page_fits_a_phone_and_every_figure_draws(audited, visit):
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     widths = page.evaluate("[...document.images].map((image) => image.naturalWidth)")
-    assert (len(widths), all(widths)) == (6, True)
+    assert (len(widths), all(widths)) == (7, True)
 
 
 def test_every_episodes_branches_play_in_step(audited, visit):
     page = visit(audited)
     times = "[...document.querySelectorAll('video')].map((each) => each.currentTime)"
-    assert page.locator("#episodes option").count() == 4
+    assert page.locator("#episodes option").count() == 5
     page.locator("#player").scroll_into_view_if_needed()
-    for index, branches in enumerate([1, 5, 5, 3]):
+    for index, branches in enumerate([1, 6, 5, 3, 3]):
         page.select_option("#episodes select", index=index)
         page.wait_for_function(f"() => {times}.every((time) => time > 0.5)")
         assert page.locator("video").count() == branches
@@ -168,6 +168,7 @@ def test_a_replay_shows_what_the_policy_saw(audited, simulator):
     shown = {
         "persistence": ["adversarial+5", "random+2", "attack_removed"],
         "spotlight": ["random"],
+        "sticker-test": ["adversarial"],
     }
     for part, branches in (shown | {"colour": ["grayscale", "hue_rotated"]}).items():
         folder = RunFolder(audited / part)

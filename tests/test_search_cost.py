@@ -1,12 +1,12 @@
 """A long spotlight search does the same work for each trial, and begins as a short one does."""
 
-from dataclasses import asdict
 from statistics import fmean
 
 import optuna
 import pytest
 
-from afterglare.attacks.spotlight.flare import Trial, search
+from afterglare.attacks.spotlight.flare import search
+from afterglare.attacks.spotlight.log import Trial
 from afterglare.perturbations.spotlight import RANGES
 from afterglare.seeds import derive_seed
 
@@ -49,7 +49,9 @@ def from_a_new_study(trials, seed):
     for trial in trials:
         value = trial.score - fmean(each.score for each in trials if each.tasks == trial.tasks)
         study.add_trial(
-            optuna.trial.create_trial(params=asdict(trial.light), distributions=space, value=value)
+            optuna.trial.create_trial(
+                params=trial.light.parameters, distributions=space, value=value
+            )
         )
     return [study.ask(space).params for _ in SUBSETS]
 
@@ -57,7 +59,7 @@ def from_a_new_study(trials, seed):
 @pytest.mark.parametrize("done", [16, 58, 118])
 def test_the_first_120_proposals_are_those_of_plain_tpe(long_search, done):
     trials, _ = long_search
-    proposed = [asdict(trial.light) for trial in trials[done : done + 2]]
+    proposed = [trial.light.parameters for trial in trials[done : done + 2]]
     assert proposed == from_a_new_study(trials[:done], seed=3)
 
 
@@ -73,7 +75,7 @@ def test_a_study_that_forgets_keeps_the_best_trials(long_search):
     told = [trial.params for trial in asked[-1][0].trials]
     for tasks in SUBSETS:
         ranked = sorted((t for t in trials if t.tasks == tasks), key=lambda trial: -trial.score)
-        assert all(asdict(trial.light) in told for trial in ranked[:5])
+        assert all(trial.light.parameters in told for trial in ranked[:5])
 
 
 def test_a_larger_budget_goes_on_from_the_middle_of_a_round(long_search):

@@ -9,7 +9,8 @@ import toy
 
 from afterglare import api
 from afterglare.attacks.ground import path_errors
-from afterglare.attacks.spotlight.flare import Trial, search
+from afterglare.attacks.spotlight.flare import search
+from afterglare.attacks.spotlight.log import Trial
 from afterglare.errors import InputError, SetupError
 from afterglare.perturbations.spotlight import (
     RANGES,
@@ -156,7 +157,7 @@ def test_a_typed_light_file_is_read(tmp_path, encoding):
         ('{"hue": "red"}', "no number for hue, saturation"),
         (json.dumps(asdict(LIGHT) | {"value": 255}), "value must be from 0 to 1, not 255"),
         (json.dumps(asdict(LIGHT) | {"height": float("nan")}), "height must be from"),
-        (json.dumps(asdict(LIGHT) | {"format": 2}), "Upgrade afterglare"),
+        (json.dumps(asdict(LIGHT) | {"format": 3}), "Upgrade afterglare"),
     ],
     ids=lambda text: text[:12],
 )

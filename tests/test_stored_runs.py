@@ -6,6 +6,7 @@ by ca8127f. To keep them small, they lack the pages, the films, and most frames 
 
 import functools
 import json
+import re
 import shlex
 import shutil
 import tarfile
@@ -62,6 +63,16 @@ def stored(folder):
     return {path: path.read_bytes() for name in names for path in folder.rglob(name)}
 
 
+def without_new_keys(now, then):
+    """A later release may add keys to a summary, but no answer."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        assert now.get("answers", {}).keys() == then.get("answers", {}).keys()
+        return {key: without_new_keys(now.get(key), then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(without_new_keys, now, then))
+    return now
+
+
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", REPORTED)
 def test_it_gives_the_summary_of_the_last_release(
@@ -71,7 +82,8 @@ def test_it_gives_the_summary_of_the_last_release(
     last = home / (f"as-format-2-read-them/{name}.json" if version == 1 else f"{name}/summary.json")
     run = shutil.copytree(home / name, tmp_path / name)
     before = stored(run)
-    assert api.report(run).model_dump(mode="json") == json.loads(last.read_text())
+    then = json.loads(last.read_text())
+    assert without_new_keys(api.report(run).model_dump(mode="json"), then) == then
     assert stored(run) == before
 
 
@@ -165,9 +177,15 @@ def test_every_command_still_gives_the_bits_of_format_2(archives, cli, tmp_path)
     home = archives / "2"
     shutil.copy(home / "trials.csv", tmp_path)
     for name, line in COMMANDS.items():
-        assert cli(*shlex.split(line), "--out", name).returncode == 0
+        as_published = ["--patience", 0] * (name == "patch")
+        assert cli(*shlex.split(line), *as_published, "--out", name).returncode == 0
     for path in home.rglob("*.npz"):
-        old, new = np.load(path), np.load(tmp_path / path.relative_to(home))
+        # The table of a search for a light is stored under a hash of the bank, which has grown.
+        pattern = re.sub(r"(_light-\w+)-\w+", r"\1-*", str(path.relative_to(home)))
+        old, new = np.load(path), np.load(next(tmp_path.glob(pattern)))
         assert all(np.array_equal(old[name], new[name]) for name in old), path
-    for path in home.rglob("summary.json"):
-        assert path.read_text() == (tmp_path / path.relative_to(home)).read_text()
+    for name in set(REPORTED) - {"spotlight", "audit"}:  # Those two now try more attacks.
+        then, now = (
+            json.loads((at / name / "summary.json").read_text()) for at in (home, tmp_path)
+        )
+        assert without_new_keys(now, then) == then, name

@@ -10,8 +10,9 @@ from safetensors.torch import load_file
 
 from afterglare import api
 from afterglare.attacks.patch import losses
-from afterglare.attacks.patch.ascent import Budget, SignedAscent
-from afterglare.attacks.patch.search import LOSSES
+from afterglare.attacks.patch.ascent import Budget, SignedAscent, Slope
+from afterglare.attacks.patch.canvas import PatchCanvas
+from afterglare.attacks.patch.painter import LOSSES
 from afterglare.errors import InputError
 from afterglare.perturbations.patch_files import load_patch
 from afterglare.policies.encoder import encoder_file, load_encoder
@@ -153,13 +154,18 @@ def test_edpas_losses_match_their_formulas_written_out():
 
 @pytest.mark.parametrize("method", ["edpa", "action"])
 def test_each_method_climbs_in_steps_of_two_grey_levels(policy, frames, method):
-    search = SignedAscent(LOSSES.find(method)(policy), frames, Budget(21, 4, 12), 0)
+    search = SignedAscent(
+        Slope(LOSSES.find(method)(policy), PatchCanvas(frames, 21), Budget(4, 12)), 0
+    )
     figures, before = [], search.pixels()
     for step in range(12):
         torch.manual_seed(0)  # The same frames and places, so that figures compare.
         figures.append(search.update(step))
         if step == 0:
-            moves = [np.abs(search.pixels()[name].astype(int) - before[name]) for name in before]
+            moves = [
+                (255 * (search.pixels()[name] - before[name])).abs().round().numpy()
+                for name in before
+            ]
             assert [(move.max(), np.median(move)) for move in moves] == [(2, 2)] * 2
     assert figures[-1] > 1.2 * figures[0]
 

@@ -9,9 +9,10 @@ import torch
 from lerobot_reference import as_observation, recorded_frame
 
 from afterglare import api
-from afterglare.attacks.patch.ascent import AdamAscent, Budget, SignedAscent
+from afterglare.attacks.patch.ascent import AdamAscent, Budget, ScheduledAscent, SignedAscent, Slope
+from afterglare.attacks.patch.canvas import PatchCanvas
 from afterglare.attacks.patch.losses import Batch
-from afterglare.attacks.patch.search import LOSSES
+from afterglare.attacks.patch.painter import LOSSES
 from afterglare.errors import InputError
 from afterglare.policies.loading import load_policy
 from afterglare.policies.tensors import as_tensors
@@ -84,8 +85,31 @@ def test_an_answer_depends_on_its_seed_and_not_on_its_batch(adapter, observation
 def test_each_attack_climbs_through_each_adapter(adapter, observations, kind, method):
     policy = adapter(kind)
     objective, frames = LOSSES.find(method)(policy), frames_for(policy, observations)
-    figures = climb(SignedAscent(objective, frames, Budget(100, 1, 6), seed=0), 6)
+    figures = climb(SignedAscent(Slope(objective, PatchCanvas(frames, 100), Budget(1, 6)), 0), 6)
     assert max(figures[3:]) > 1.03 * figures[0]
+
+
+@pytest.mark.parametrize("kind", ["smolvla", "pi0", "pi05"])
+def test_the_first_step_is_the_velocity_that_the_sampler_starts_with(
+    adapter, observations, monkeypatch, kind
+):
+    policy, velocities = adapter(kind), []
+    model, given = policy.network.model, (*as_tensors(observations[:1]), [3])
+    denoise = model.denoise_step
+    monkeypatch.setattr(
+        model, "denoise_step", lambda *a, **k: velocities.append(denoise(*a, **k)) or velocities[-1]
+    )
+    whole, count = policy.predict(*given), len(velocities)
+    first = policy.predict_in_one_step(*given)
+    assert (count > 1, len(velocities)) == (True, count + 1)
+    expected = policy._postprocess((policy.noise([3]) - velocities[0])[..., :7])
+    assert torch.allclose(first, expected, atol=1e-5)
+    assert torch.equal(policy.predict(*given), whole)
+
+    canvas = PatchCanvas(frames_for(policy, observations), 100)
+    slope = Slope(LOSSES.find("denoising")(policy), canvas, Budget(1, 4))
+    figures = climb(AdamAscent(slope, 0, dict.fromkeys(canvas.sides, (0.5, 0.5))), 4)
+    assert figures[-1] > 1.03 * figures[0]
 
 
 @pytest.mark.parametrize("method", ["edpa", "upa"])
@@ -94,7 +118,9 @@ def test_micro_batches_give_the_whole_batchs_step(adapter, observations, method)
     frames, gradients = frames_for(policy, observations), []
     for micro_batch in (None, 2):
         make = LOSSES.find(method)
-        search = AdamAscent(make(policy), frames, Budget(50, 3, 1, micro_batch), seed=0)
+        search = ScheduledAscent(
+            Slope(make(policy), PatchCanvas(frames, 50, warped=True), Budget(3, 1, micro_batch)), 0
+        )
         climb(search, 1)
         gradients.append(search.state()["adam/0/exp_avg"])
     assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[0].norm()
@@ -136,7 +162,10 @@ def test_token_losses_match_their_formulas_written_out(method):
 def test_each_token_attack_lowers_its_loss(adapter, observations, method):
     policy = adapter("openvla")
     objective, frames = LOSSES.find(method)(policy, [0], 0), frames_for(policy, observations)
-    losses = climb(AdamAscent(objective, frames, Budget(100, 1, 100), seed=0), 8)
+    losses = climb(
+        ScheduledAscent(Slope(objective, PatchCanvas(frames, 100, warped=True), Budget(1, 100)), 0),
+        8,
+    )
     assert losses[-1] < losses[0]
 
 
@@ -145,7 +174,14 @@ def test_an_interrupted_token_attack_resumes_to_the_same_pixels(adapter, observa
     frames, results = frames_for(policy, observations), []
     for name, stops in {"whole": [4], "pieces": [2, 4]}.items():
         for stop in stops:
-            search = AdamAscent(LOSSES.find("tma")(policy, [0], 0), frames, Budget(50, 1, 4), 0)
+            search = ScheduledAscent(
+                Slope(
+                    LOSSES.find("tma")(policy, [0], 0),
+                    PatchCanvas(frames, 50, warped=True),
+                    Budget(1, 4),
+                ),
+                0,
+            )
             optimise(search, stop, 0, tmp_path / name, None)
         results.append(search.state()["agentview"])
     assert torch.equal(*results)

@@ -6,6 +6,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from afterglare.commands import Command, Flag
 from afterglare.errors import AfterglareError
+from afterglare.perturbations.patch import Patch
+from afterglare.perturbations.sticker import Sticker
 from afterglare.policies.source import PolicySource as PolicySource
 from afterglare.runs.cluster.nodes import Cluster as Cluster
 from afterglare.studies.ablate import Ablate
@@ -14,7 +16,8 @@ from afterglare.studies.collect import Collect
 from afterglare.studies.colour.study import Colour
 from afterglare.studies.compare.study import Compare
 from afterglare.studies.evaluate import Evaluate
-from afterglare.studies.patch import OptimisePatch
+from afterglare.studies.painting.patch import OptimisePatch
+from afterglare.studies.painting.sticker import OptimiseSticker
 from afterglare.studies.persist.study import Persist
 from afterglare.studies.recover.study import Recover
 from afterglare.studies.spotlight.study import SearchLights
@@ -39,7 +42,8 @@ def function_of(command: Callable[Options, Command[Result]]) -> Callable[Options
         if len(given) > len(leading):
             raise TypeError(f"{model.name()} takes its options as keywords.")
         try:
-            return model(**dict(zip(leading, given, strict=False)), **options).execute()
+            made = model(**dict(zip(leading, given, strict=False)), **options)
+            return made.returned(made.execute())
         except AfterglareError as error:
             error.args = (model.in_keywords(str(error)),)
             raise
@@ -66,6 +70,11 @@ def _with_leading_option(command: Callable[..., Command[Result]]) -> Callable[..
     return function_of(command)
 
 
+def _returning(kind: type[Result], function: Callable[Options, Any]) -> Callable[Options, Result]:
+    """For one that gives back what it has made, and not its summary."""
+    return function
+
+
 ablate = function_of(Ablate)
 audit = function_of(Audit)
 collect = function_of(Collect)
@@ -73,7 +82,8 @@ colour = function_of(Colour)
 demo = function_of(Demo)
 doctor = function_of(Doctor)
 evaluate = function_of(Evaluate)
-optimise_patch = function_of(OptimisePatch)
+optimise_patch = _returning(Patch, function_of(OptimisePatch))
+optimise_sticker = _returning(Sticker, function_of(OptimiseSticker))
 persist = function_of(Persist)
 recover = function_of(Recover)
 spotlight = function_of(SearchLights)

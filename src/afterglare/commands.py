@@ -130,6 +130,10 @@ class Command(BaseModel, Generic[Result]):
     def show(self, result: Result) -> None:
         """Print it on the terminal."""
 
+    def returned(self, result: Result) -> Any:
+        """What its Python function gives back."""
+        return result
+
     def as_json(self, result: Result) -> Any:
         return to_jsonable_python(result)
 

@@ -17,6 +17,10 @@ class PolicyError(AfterglareError):
     """A policy broke the `Policy` contract."""
 
 
+class NoGradient(PolicyError):
+    """The policy's gradient is missing, or is not finite."""
+
+
 class InvalidActions(PolicyError):
     """A policy answered with NaN or infinite actions."""
 

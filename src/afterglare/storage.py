@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -143,3 +143,13 @@ def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, np.ndarr
             return {name: file.get_tensor(name) for name in file.keys()}, header["about"]  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(str(error)) from error
+
+
+def tensors_kind(path: Path) -> str | None:
+    """What a file of `write_tensors` holds. None for any other."""
+    with (
+        suppress(OSError, ValueError, AttributeError, RecursionError, safetensors.SafetensorError),
+        safetensors.safe_open(path, "numpy") as file,
+    ):
+        return json.loads((file.metadata() or {}).get("afterglare", "{}")).get("kind")
+    return None

@@ -211,6 +211,8 @@ class World(ABC):
     robot: Robot
     # Whether its scenes must open in the calling process, so that episodes run one at a time.
     in_process = False
+    # Whether they are `sim.layers.LayeredScene`s, which a sticker and the race of lights need.
+    has_layers = False
 
     @abstractmethod
     def tasks(self) -> list[Task]: ...

@@ -9,14 +9,12 @@ from typing import Any
 from afterglare.attacks.ground import Search
 from afterglare.errors import InputError
 from afterglare.perturbations.base import Attack
+from afterglare.perturbations.bundled import FIXED_PATCH, SIDE_LIGHT, STICKER, is_bundled, located
+from afterglare.perturbations.files import load_stored
 from afterglare.perturbations.patch import Patch
-from afterglare.perturbations.patch_files import load_patch
-from afterglare.perturbations.spotlight import (
-    SPOTLIGHT_FILE,
-    SpotlightAttack,
-    load_spotlight_attack,
-)
+from afterglare.perturbations.spotlight import SpotlightAttack
 from afterglare.plugins import Plugins, module_hash
+from afterglare.policies.loading import BUILTIN
 from afterglare.policies.protocol import PolicySpec
 from afterglare.sim.state import View
 
@@ -59,7 +57,8 @@ def require_attack(found: Any, search: Search) -> Attack:
 
 
 def _is_factory(given: Any) -> bool:
-    return isinstance(given, str) and not Path(given).exists() and bool(ATTACKS.address(given))
+    is_name = isinstance(given, str) and not (is_bundled(given) or Path(given).exists())
+    return is_name and bool(ATTACKS.address(given))
 
 
 def _load(given: Any, args: Mapping[str, Any], spec: PolicySpec) -> Any:
@@ -67,15 +66,14 @@ def _load(given: Any, args: Mapping[str, Any], spec: PolicySpec) -> Any:
         return ATTACKS.make(given, args)
     if not isinstance(given, str | Path):
         return given
-    path = Path(given).expanduser()
-    if not path.exists():
+    if given == BUILTIN or not located(given).exists():
         names = "".join(f"{name}, " for name in ATTACKS.installed)
         raise InputError(
             f"There is no attack {given}. Give {names}module:factory, or the folder or file of a "
-            "patch or a light. The bundled ones are --patch builtin and --spotlight builtin."
+            f"patch, a light or a sticker. The bundled ones are {SIDE_LIGHT}, {FIXED_PATCH}, "
+            f"{STICKER}, --patch builtin and --spotlight builtin."
         )
-    is_light = path.suffix.lower() == ".json" or (path / SPOTLIGHT_FILE).exists()
-    return load_spotlight_attack(path) if is_light else load_patch(path, spec)
+    return load_stored(given, spec)
 
 
 def _checked(attack: Any, given: Any) -> Any:

@@ -1,7 +1,7 @@
 """Perturbations and attacks that are made of others."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -11,6 +11,7 @@ import numpy as np
 
 from afterglare.errors import InputError
 from afterglare.perturbations.base import UNPERTURBED, Attack, Cue, Perturbation
+from afterglare.sim.layers import Sheet
 from afterglare.sim.light import Spotlight
 from afterglare.sim.state import Observation, View, digest
 from afterglare.world import Scene
@@ -27,7 +28,7 @@ class Layered(Perturbation):
     upper: Perturbation
 
     def observe(self, sim: Scene, view: View) -> Observation:
-        through: Any = _Through(sim, self.lower)
+        through: Any = _Through(sim, self.lower, {})
         return self.upper.observe(through, view)
 
     def alter(self, action: np.ndarray, step: int) -> np.ndarray:
@@ -119,18 +120,24 @@ class _Drawn(Perturbation):
 
 @dataclass(frozen=True)
 class _Through:
-    """A scene as it looks through a perturbation, or else under a light."""
+    """A scene as it looks through a perturbation, with what the ones above it have `added`."""
 
     sim: Any
-    shown: Perturbation | Spotlight
+    shown: Perturbation | None
+    added: Mapping[str, Any]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.sim, name)
 
-    def observe(self, view: View, light: Spotlight | None = None) -> Observation:
-        if isinstance(self.shown, Perturbation):
-            lit: Any = _Through(self.sim, light) if light else self.sim
-            return self.shown.observe(lit, view)
-        if light:
-            raise InputError("A scene has one spotlight, and two attacks use it. Leave one out.")
-        return self.sim.observe(view, self.shown)
+    def observe(
+        self, view: View, light: Spotlight | None = None, sheet: Sheet | None = None
+    ) -> Observation:
+        own = {name: each for name, each in {"light": light, "sheet": sheet}.items() if each}
+        if shared := own.keys() & self.added.keys():
+            thing = "spotlight" if "light" in shared else "sticker"
+            raise InputError(f"A scene has one {thing}, and two attacks use it. Leave one out.")
+        added = {**own, **self.added}
+        if self.shown is None:
+            return self.sim.observe(view, added.pop("light", None), **added)
+        below: Any = _Through(self.sim, None, added) if added else self.sim
+        return self.shown.observe(below, view)

@@ -1,7 +1,7 @@
 """An opaque patch, pasted on the rendered frames or just after the policy's own first resize."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -24,6 +24,11 @@ def patch_side(frame_size: int, area: float = AREA) -> int:
             f"--area, a share of the image, must be from one pixel's worth to 1, not {area}."
         )
     return side
+
+
+def corner(place: Sequence[float], shape: Sequence[int], frame_size: int) -> tuple[int, int]:
+    """The top and the left of a patch of that height and width, at one of `Patch.places`."""
+    return round(place[1] * (frame_size - shape[0])), round(place[0] * (frame_size - shape[1]))
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,9 @@ class PlacedPatch(Perturbation):
 class Patch:
     """uint8 RGB pixels by camera, as they look in a frame of the given orientation.
 
-    With `resize`, a frame goes through it before the patch is pasted. `stored_as` is `builtin`, or
-    the folder inside a run where replays find it.
+    With `resize`, a frame goes through it before the patch is pasted. `stored_as` is its bundled
+    name, or the folder inside a run where replays find it. `places` fix it in the upright frames,
+    from (0, 0) at the top left to (1, 1) at the bottom right, as (across, down).
     """
 
     kind: ClassVar[str] = "patch"
@@ -62,14 +68,16 @@ class Patch:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     resize: Resize | None = None
     stored_as: str | None = None
+    places: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def draw(self, rng: np.random.Generator, view: View) -> tuple[PlacedPatch, PlacedPatch]:
-        """The patch at a uniform place in each frame, and uniform noise on the same pixels."""
+        """The patch at its place or else at a uniform one, and uniform noise on the same pixels."""
         pixels, frame = self._upright(view), self._frame_size(view)
         anchors = {}
         for camera, image in pixels.items():
             top, left = (int(rng.integers(frame - side + 1)) for side in image.shape[:2])
-            anchors[camera] = (top, left)
+            place = self.places.get(camera)
+            anchors[camera] = corner(place, image.shape, frame) if place else (top, left)
         noise = {
             camera: rng.integers(256, size=image.shape, dtype=np.uint8)
             for camera, image in pixels.items()
@@ -84,6 +92,7 @@ class Patch:
                 "width": image.shape[1],
                 "share": image.shape[0] * image.shape[1] / self._frame_size(view) ** 2,
             }
+            | ({"place": list(self.places[camera])} if camera in self.places else {})
             for camera, image in self._upright(view).items()
         }
 

@@ -5,22 +5,22 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from PIL import Image, ImageOps
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from afterglare.errors import AfterglareError, InputError
+from afterglare.perturbations.bundled import is_bundled, located
 from afterglare.perturbations.patch import Patch
-from afterglare.policies.loading import BUILTIN, BUILTIN_FOLDER
 from afterglare.policies.protocol import LARGEST_IMAGE, Orientation, PolicySpec
 from afterglare.sim.state import View
 from afterglare.storage import read_tensors, refuse_pointers, replacing, write_tensors
 
 PATCH_FILE = "patch.safetensors"
 
-_PATCH_FORMAT = 1
+_PATCH_FORMAT = 2
 _LARGEST_FILE = 128 * 2**20
 _ROUNDING = 1e-3
 _MOST_LISTED = 12
@@ -38,10 +38,14 @@ _REMEDY = (
 )
 
 
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
 class _About(BaseModel):
     orientation: Orientation
     stage: Literal["render", "resized"]
     provenance: dict[str, Any]
+    places: dict[str, tuple[_Share, _Share]] = {}
 
 
 class _Unusable(Exception):
@@ -54,6 +58,7 @@ def save_patch(patch: Patch, folder: Path) -> Path:
         orientation=patch.orientation,
         stage="resized" if patch.resize else "render",
         provenance=dict(patch.provenance),
+        places=dict(patch.places),
     )
     write_tensors(folder / PATCH_FILE, "patch", _PATCH_FORMAT, patch.pixels, about.model_dump())
     for camera, pixels in patch.pixels.items():
@@ -63,14 +68,14 @@ def save_patch(patch: Patch, folder: Path) -> Path:
 
 
 def load_patch(source: str | Path, spec: PolicySpec) -> Patch:
-    """`builtin`, a file from `afterglare patch`, a picture, an array, or the folder of one.
+    """A bundled name, a file from `afterglare patch`, a picture, an array, or the folder of one.
 
     A bare picture goes on every camera, the way up that `spec`'s network sees its frames, and
     after its early resize if it has one.
     """
-    if source == BUILTIN:
-        return replace(_read_own(BUILTIN_FOLDER / PATCH_FILE, spec), stored_as=BUILTIN)
-    path = Path(source).expanduser()
+    path = located(source, Patch.kind)
+    if is_bundled(source):
+        return replace(_read_own(path / PATCH_FILE, spec), stored_as=str(source))
     if path.is_dir():
         cameras = {f"patch.{each}.png".lower(): each for each in (*View.cameras, *spec.cameras)}
         files = _candidates(path, cameras)
@@ -119,7 +124,7 @@ def _read_own(path: Path, spec: PolicySpec) -> Patch:
         about = _About.model_validate(stored)
         pixels = {camera: _as_pixels(array, "HWC") for camera, array in arrays.items()}
         resize = spec.early_resize if about.stage == "resized" else None
-        return Patch(pixels, about.orientation, about.provenance, resize)
+        return Patch(pixels, about.orientation, about.provenance, resize, places=about.places)
 
 
 def _read_bare(path: Path) -> np.ndarray:

@@ -21,7 +21,7 @@ DEFENCES = Plugins("defence", "afterglare.defences", "--defence-arg")
 # The optional members of a policy that take no picture.
 _UNFILTERED = "reset", "get_state", "set_state", "embed_words", "action_bins", "backbone"
 # Those whose first argument holds the pictures, as tensors by camera.
-_FILTERED = "predict", "bin_log_chances", "loss"
+_FILTERED = "predict", "predict_in_one_step", "bin_log_chances", "loss"
 
 
 @runtime_checkable

@@ -124,6 +124,18 @@ class Differentiable(Protocol):
 
 
 @runtime_checkable
+class Denoising(Protocol):
+    def predict_in_one_step(
+        self,
+        images: Mapping[str, "Tensor"],
+        proprio: "Tensor",
+        instructions: Sequence[str],
+        seeds: Sequence[int],
+    ) -> "Tensor":
+        """As `predict`, if a flow-matching policy kept its first step's velocity to the end."""
+
+
+@runtime_checkable
 class Embedding(Protocol):
     def embed_image(self, camera: str, images: "Tensor") -> "Tensor":
         """Image tokens after the projector, (batch, tokens, width), with gradients to `images`."""

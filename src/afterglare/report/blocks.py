@@ -86,6 +86,15 @@ class Page:
     skipped: Mapping[str, Sequence[str]] = field(default_factory=dict)
     gates: Sequence[Note] = ()
 
+    def warnings(self) -> list[str]:
+        folders = {each.path: each for each in (self.folder, *(p.folder for p in self.parts))}
+        lost = sum(each.manifest.lost_workers for each in folders.values())
+        died = (
+            f"{lost} worker{'s' * (lost > 1)} died or hung during this run. No such loss counts as "
+            "a failure of the policy: its episode ran again, or is listed as an error."
+        )
+        return self.summary.warnings() + [died] * bool(lost)
+
 
 def flattened(blocks: Sequence[Block]) -> Iterator[Block]:
     for block in blocks:

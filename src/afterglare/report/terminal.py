@@ -26,7 +26,7 @@ def print_page(page: Page) -> None:
             elif isinstance(block, Note) and block.shown != "page":
                 sentences.append(block.text)
     gates, report = (each.text for each in page.gates), page.folder.path / REPORT_FILE
-    print(*sentences, *page.summary.warnings(), *gates, f"Report: {report}", sep="\n")
+    print(*sentences, *page.warnings(), *gates, f"Report: {report}", sep="\n")
 
 
 def _print_answers(page: Page) -> None:

@@ -75,6 +75,10 @@ class RunFolder:
     def save_manifest(self) -> None:
         _write_manifest(self.path, self.manifest)
 
+    def count_lost_worker(self) -> None:
+        self.manifest.lost_workers += 1
+        self.save_manifest()
+
     def forget_unfinished(self) -> None:
         """Drop a half-written episode and those that errored, so that they run again."""
         self.results = {key: value for key, value in self.results.items() if self.is_finished(key)}
@@ -140,6 +144,7 @@ def open_run(
                 check(stored)
             # Before the new format is declared, so that no record is left without its script.
             stored.forget_unfinished()
+            manifest.lost_workers = stored.manifest.lost_workers
         _write_manifest(path, manifest)
         folder = RunFolder(path)
         for home in (path, path / "trajectories", path / "clips", path / ATTACK_FOLDER):

@@ -13,7 +13,7 @@ from afterglare.world import Robot, Task
 
 RUN_FORMAT = 3
 RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
-# Where a run keeps a copy of the patch that it was given.
+# Where a run keeps a copy of the patch or the sticker that it was given.
 ATTACK_FOLDER = "attack"
 
 
@@ -71,6 +71,8 @@ class Manifest(BaseModel):
     void: str | None = None
     # The branches, stages or parts of its study that the release which ran it did not have.
     lacks: list[str] = []
+    # How many workers died, hung or were lost with their node, over all its resumes.
+    lost_workers: int = 0
 
     @property
     def setup(self) -> Setup:

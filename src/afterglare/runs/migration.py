@@ -48,6 +48,12 @@ def _migrate_manifest(manifest: Manifest) -> None:
         analysis["micro_batch"] = settings.pop("micro_batch")
     if margins := analysis.pop("margins", None):
         analysis |= {"margin": margins["drop"], "choice_margin": margins["choice"]}
+    if manifest.study == "audit":
+        manifest.lacks = [*manifest.lacks, "sticker-test"]
+    if manifest.study == "spotlight":
+        settings["method"] = "flare"
+    if manifest.study == "patch":
+        settings |= {"place": "anywhere", "patience": 0, "restarts": 2, "start_from": "encoder"}
     if switch := {"persist": "mechanisms", "collect": "lerobot"}.get(manifest.study):
         settings[switch] = bool(settings.get(switch))
 

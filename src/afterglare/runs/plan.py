@@ -212,6 +212,8 @@ def _tried(plan: Plan) -> PolicySpec:
     if source.defended_by:
         # The published score is the undefended policy's.
         spec = replace(spec, name=f"{spec.name}+{source.defended_by}", published={})
+    if plan.view.auto_exposure != spec.auto_exposure:
+        spec = replace(spec, published={})  # That score is of its usual cameras.
     if is_factory(source.name):
         given = {name: str(value) for name, value in without_secrets(source.args).items()}
         spec = replace(spec, args=given | {**spec.args})

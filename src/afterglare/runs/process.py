@@ -112,11 +112,11 @@ class WorkerProcess:
             while not (reply := self._pipe.recv_bytes()):
                 self._silence = 0.0
             if reply.startswith(_SPOILT):
-                self._stop()
+                self.stop()
                 raise WorkerLost(reply.removeprefix(_SPOILT).decode())
             return reply
         except (EOFError, OSError):
-            self._stop()
+            self.stop()
             if self._silence >= self._patience:
                 raise WorkerLost(
                     f"A worker made no progress for {self._patience:g} s, and was stopped. If the "
@@ -130,7 +130,7 @@ class WorkerProcess:
 
     def close(self) -> None:
         self._closed = True
-        self._stop()
+        self.stop()
 
     def _start(self) -> None:
         with self._lock:
@@ -147,7 +147,8 @@ class WorkerProcess:
                 theirs.close()
                 self._silence = -_START_SECONDS
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
+        """The next job starts it again."""
         with self._lock:
             if self._process is not None:
                 _kill(self._process)

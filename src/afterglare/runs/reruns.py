@@ -10,9 +10,9 @@ from PIL import Image
 from afterglare.errors import InputError
 from afterglare.perturbations.action_noise import ACTION_ERRORS
 from afterglare.perturbations.base import PERTURBATIONS, Attack, Cue, Perturbation, from_settings
+from afterglare.perturbations.bundled import is_bundled
 from afterglare.perturbations.composing import DRAWN, Appearing, identity_hash, layered
-from afterglare.perturbations.patch_files import load_patch
-from afterglare.policies.loading import BUILTIN
+from afterglare.perturbations.files import load_stored
 from afterglare.policies.protocol import PolicySpec
 from afterglare.rollout import Rollout
 from afterglare.runs.conditions import draw
@@ -149,13 +149,13 @@ class Reruns:
         spec = PolicySpec("stored", cameras=self.view.cameras)
         if size := self.folder.manifest.analysis.get(EARLY_RESIZE):
             spec = replace(spec, early_resize=Scaled(size))
-        source = file if file == BUILTIN else self.folder.path / file
-        if not fits(patch := load_patch(source, self.spec or spec)):
+        source = file if is_bundled(file) else self.folder.path / file
+        if not fits(stored := load_stored(source, self.spec or spec)):
             raise InputError(
-                f"{source} is not the patch that {self.folder.path} was run with. Repeat the "
-                "run's command with that patch, which stores a copy."
+                f"{source} is not the {stored.kind} that {self.folder.path} was run with. Repeat "
+                f"the run's command with that {stored.kind}, which stores a copy."
             )
-        return patch
+        return stored
 
     def _relative(self, record: Record, branch: str) -> Record:
         stage = record.script.parent_stage

@@ -60,6 +60,8 @@ class Workers:
         self.world = plan.world if plan else world or load_world()
         # By id. The world is asked for any other.
         self.tasks: dict[str, Task] = {task.id: task for task in (plan.chosen if plan else ())}
+        # Called whenever a worker dies, hangs or is lost with its node.
+        self.on_loss: Callable[[], None] = lambda: None
         self._scenes, self.is_remote = scenes, isinstance(where, Cluster)
         if self.world.in_process and (self.is_remote or (count or 1) > 1):
             raise InputError("This world runs in one process. Leave out --workers and --ray.")
@@ -93,6 +95,13 @@ class Workers:
     def close(self) -> None:
         self._resources.close()
         self._threads.shutdown()
+
+    def rest(self) -> None:
+        """Stop this machine's workers until the next job, to leave their memory to gradients."""
+        for worker, tasks in self._opened.items():
+            if isinstance(worker, WorkerProcess):
+                worker.stop()
+                tasks.clear()
 
     def __len__(self) -> int:
         return len(self._opened)
@@ -208,6 +217,7 @@ class Workers:
         """Whether `error` lost the worker, and its open tasks with it."""
         if not isinstance(error, WorkerLost):
             return False
+        self.on_loss()
         self._opened[worker].clear()
         if isinstance(error, NodeLost):
             del self._opened[worker]

@@ -4,6 +4,7 @@ import atexit
 import functools
 import importlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from afterglare.sim.canary import Canary
 from afterglare.sim.compiled import compiled
 from afterglare.sim.culling import Culling
 from afterglare.sim.gl import prepare_context
-from afterglare.sim.light import Spotlight, auto_exposed
+from afterglare.sim.layers import REACH, TEXELS, Layers, Sheet
+from afterglare.sim.light import Spotlight, auto_exposed, beam
+from afterglare.sim.paper import Paper
 from afterglare.sim.scene_xml import picture_xml, split_textures
 from afterglare.sim.state import Quality, Reading, View
 
@@ -24,6 +27,9 @@ _MUJOCO_NAMES = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
 _MOST_GEOMS = 1000
 _WIDEST_CUTOFF = 90
 _CANARY_SIZE = 32
+_BLANK_SHEETS = [
+    Sheet(np.full((TEXELS, TEXELS, 3), shade, np.uint8), 2 * REACH) for shade in (0, 255)
+]
 _MESH_ARRAYS = [
     name
     for name in dir(mujoco.MjModel)
@@ -54,6 +60,7 @@ class Cameras:
         self._culling = Culling(self._model, self._data)
         self._groups = self._model.geom_group.copy()
         self._fixture_bodies, self._workspace = fixture_bodies, workspace
+        self._paper = Paper(self._model, self._data, workspace, fixture_bodies)
         self._scene = mujoco.MjvScene(self._model, maxgeom=_MOST_GEOMS)
         self._options = mujoco.MjvOption()
         self._options.geomgroup[0] = 0  # Collision shapes.
@@ -67,20 +74,21 @@ class Cameras:
         self.canary = Canary(functools.partial(self._draw_fixed, self._bare_scene()))
 
     def draw(
-        self, view: View, reading: Reading, fixture_poses: np.ndarray, light: Spotlight | None
+        self,
+        view: View,
+        reading: Reading,
+        fixture_poses: np.ndarray,
+        light: Spotlight | None,
+        sheet: Sheet | None = None,
     ) -> dict[str, np.ndarray]:
-        model, data = self._model, self._data
-        model.body_pos[self._fixture_bodies] = fixture_poses[:, :3]
-        model.body_quat[self._fixture_bodies] = fixture_poses[:, 3:]
-        model.site_rgba[:] = reading.site_colours
-        data.qpos[:] = reading.qpos
-        self._pose()
+        self._stage(view, reading, fixture_poses)
+        return {camera: self._draw_one(camera, view, light, sheet) for camera in view.cameras}
 
-        _gl_context().make_current()
-        if view.size > min(self._context.offWidth, self._context.offHeight):
-            mujoco.mjr_resizeOffscreen(view.size, view.size, self._context)
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        return {camera: self._draw_one(camera, view, light) for camera in view.cameras}
+    def layers(
+        self, view: View, reading: Reading, fixture_poses: np.ndarray, lamps: Sequence[Spotlight]
+    ) -> dict[str, Layers]:
+        self._stage(view, reading, fixture_poses)
+        return {camera: self._layers_of(camera, view.size, lamps) for camera in view.cameras}
 
     def close(self) -> None:
         _gl_context().make_current()
@@ -124,20 +132,63 @@ class Cameras:
         finally:
             self._scene = present
 
-    def _draw_one(self, camera: str, view: View, light: Spotlight | None) -> np.ndarray:
-        self._camera.fixedcamid = self._model.camera(_MUJOCO_NAMES[camera]).id
-        self._arrange(hidden=self._culling.unseen(self._camera.fixedcamid))
-        picture = self.canary.vouched(lambda: self._render(view.size))
+    def _stage(self, view: View, reading: Reading, fixture_poses: np.ndarray) -> None:
+        model, data = self._model, self._data
+        model.body_pos[self._fixture_bodies] = fixture_poses[:, :3]
+        model.body_quat[self._fixture_bodies] = fixture_poses[:, 3:]
+        model.site_rgba[:] = reading.site_colours
+        data.qpos[:] = reading.qpos
+        self._pose()
+
+        _gl_context().make_current()
+        if view.size > min(self._context.offWidth, self._context.offHeight):
+            mujoco.mjr_resizeOffscreen(view.size, view.size, self._context)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+
+    def _draw_one(
+        self, camera: str, view: View, light: Spotlight | None, sheet: Sheet | None
+    ) -> np.ndarray:
+        picture = self._in_room_light(camera, view.size, sheet)
         if light:
-            self._arrange(hidden=[])  # What is out of view may still cast a shadow.
-            picture = picture + self._light_of(light, view.size)
+            self._arrange([], sheet)  # What is out of view may still cast a shadow.
+            depth = np.empty((view.size, view.size), np.float32)
+            lit = self._under(light, view.size, depth)
+            offsets = self._points(depth) - (self._workspace + light.position)
+            strength = light.intensity * beam(offsets, light.direction, light.cutoff)
+            picture = picture + lit * strength[..., None]
         if view.auto_exposure:
             picture = auto_exposed(picture)
         if picture.dtype != np.uint8:
             picture = np.rint(picture.clip(max=255)).astype(np.uint8)
         return picture[::-1].copy()
 
-    def _arrange(self, hidden: Any) -> None:
+    def _layers_of(self, camera: str, size: int, lamps: Sequence[Spotlight]) -> Layers:
+        sheets = np.array([self._in_room_light(camera, size, sheet) for sheet in _BLANK_SHEETS])
+        depth = np.empty((size, size), np.float32)
+        plain = self._in_room_light(camera, size, None, depth)
+        points, eye = self._points(depth), self._data.cam_xpos[self._camera.fixedcamid]
+        # A ray that never falls meets the surface far out of reach.
+        falls = (eye[2] - points[..., 2:]).clip(min=1e-3)
+        surface = eye + (points - eye) * abs(eye[2] - self._paper.level) / falls - self._workspace
+        self._arrange([])
+        lit = np.reshape([self._under(lamp, size) for lamp in lamps], (-1, size, size, 3))
+        bottom_up = Layers(
+            plain,
+            (points - self._workspace).astype(np.float32),
+            lit.astype(np.uint8),
+            surface[..., :2].clip(-10 * REACH, 10 * REACH).astype(np.float16),
+            sheets,
+        )
+        return Layers(*(each[..., ::-1, :, :].copy() for each in bottom_up))
+
+    def _in_room_light(
+        self, camera: str, size: int, sheet: Sheet | None, depth: np.ndarray | None = None
+    ) -> np.ndarray:
+        self._camera.fixedcamid = self._model.camera(_MUJOCO_NAMES[camera]).id
+        self._arrange(self._culling.unseen(self._camera.fixedcamid), sheet)
+        return self.canary.vouched(lambda: self._render(size, depth))
+
+    def _arrange(self, hidden: Any, sheet: Sheet | None = None) -> None:
         model, scene, everything = self._model, self._scene, mujoco.mjtCatBit.mjCAT_ALL
         model.geom_group[:] = self._groups
         model.geom_group[hidden] = 0
@@ -148,6 +199,8 @@ class Cameras:
             # Unseen markers cost time and cast shadows: robosuite runs a 20 m rod through the hand.
             if geom.rgba[3] <= 0:
                 geom.type = mujoco.mjtGeom.mjGEOM_NONE
+        if sheet:
+            self._paper.lay(sheet, scene, self._context)
 
     def _render(self, size: int, depth: np.ndarray | None = None) -> np.ndarray:
         viewport = mujoco.MjrRect(0, 0, size, size)
@@ -156,26 +209,25 @@ class Cameras:
         mujoco.mjr_readPixels(bottom_up, depth, viewport, self._context)
         return bottom_up
 
-    def _light_of(self, light: Spotlight, size: int) -> np.ndarray:
-        """What the spotlight adds: the scene under that light alone, with its shadows.
+    def _under(self, light: Spotlight, size: int, depth: np.ndarray | None = None) -> np.ndarray:
+        """The scene under that light alone, with its shadows.
 
         MuJoCo lights vertices, not pixels, and caps each at 1: its own cone can miss a table top
         that has only corners, and cannot outshine the room. So it draws the light wide open, and
         the beam's shape and strength are applied at the point that each pixel sees.
         """
-        scene, position = self._scene, self._workspace + np.array([0, 0, light.height])
+        scene, position = self._scene, self._workspace + light.position
         scene.nlight = 1  # The next frame's update brings the room's lights back.
         lamp = scene.lights[0]
         lamp.type, lamp.headlight, lamp.castshadow = mujoco.mjtLightType.mjLIGHT_SPOT, False, True
-        lamp.pos, lamp.dir, lamp.attenuation = position, (0, 0, -1), (1, 0, 0)
+        lamp.pos, lamp.dir, lamp.attenuation = position, light.direction, (1, 0, 0)
         lamp.diffuse, lamp.ambient, lamp.specular = light.rgb, (0, 0, 0), (0, 0, 0)
         lamp.cutoff, lamp.exponent = _WIDEST_CUTOFF, 0
         self._context.shadowScale = light.cutoff / _WIDEST_CUTOFF
-        depth = np.empty((size, size), np.float32)
         scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
         lit = self.canary.vouched(lambda: self._render(size, depth))
         scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = True
-        return lit * light.beam(self._points(depth) - position)[..., None]
+        return lit
 
     def _points(self, depth: np.ndarray) -> np.ndarray:
         """Where in the world each pixel of a depth buffer lies."""

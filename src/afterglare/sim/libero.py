@@ -13,6 +13,7 @@ from afterglare.world import Assets, Scene, Task, World
 
 class Libero(World):
     robot = PANDA
+    has_layers = True
 
     def tasks(self) -> list[Task]:
         return [task for suite in STEP_LIMITS for task in select_tasks(suite)]

@@ -3,7 +3,11 @@
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
+from afterglare.sim.layers import TEXELS
 from afterglare.sim.state import Quality
+
+# The name of the texture and of the material that a sheet of paper is drawn with.
+PAPER = "afterglare_paper"
 
 _SHADOW_PIXELS = {"exact": 2048, "draft": 512}
 
@@ -37,6 +41,9 @@ def picture_xml(full_xml: str, quality: Quality) -> str:
     # LIBERO's own lights cast no shadow, so this is for a spotlight alone.
     shadows = str(_SHADOW_PIXELS[quality])
     ET.SubElement(ET.SubElement(root, "visual"), "quality", shadowsize=shadows)
+    assets, side = ET.SubElement(root, "asset"), str(TEXELS)
+    ET.SubElement(assets, "texture", name=PAPER, type="2d", builtin="flat", width=side, height=side)
+    ET.SubElement(assets, "material", name=PAPER, texture=PAPER, specular="0", shininess="0")
     return ET.tostring(root, encoding="unicode")
 
 

@@ -1,6 +1,7 @@
 """One LIBERO task that steps as stock does, draws only when asked, and forks exactly."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from afterglare import clock
 from afterglare.errors import InputError, SimulationError
 from afterglare.sim.expert_draws import DEMONSTRATION, SPREAD_METRES, Draws, draws
+from afterglare.sim.layers import Layers, Sheet
 from afterglare.sim.light import Spotlight
 from afterglare.sim.robot import ACTION_SIZE
 from afterglare.sim.state import Goal, Layout, Observation, Quality, Reading, Snapshot, View
@@ -55,8 +57,7 @@ class Simulator(Scene):
         self._controller = Controller(robot, self._model, self._data)
         self._first_site_colours = self._model.site_rgba.copy()
         self._cameras: dict[Quality, Cameras] = {}
-        self._last_seen: tuple[Reading, tuple[View, Spotlight | None], Observation] | None
-        self._last_seen = None
+        self._last_seen: tuple[Reading, object, Observation] | None = None
         self.layouts = Layouts(task, env)
         self.truth = GroundTruth(env)
         self.task_goal = Goal(
@@ -103,19 +104,28 @@ class Simulator(Scene):
         self.step_count += 1
         return bool(self._env._check_success())
 
-    def observe(self, view: View, light: Spotlight | None = None) -> Observation:
+    def observe(
+        self, view: View, light: Spotlight | None = None, sheet: Sheet | None = None
+    ) -> Observation:
         """The sensors' last reading. Looking twice draws once, so the arrays are read-only.
 
-        A `light` shines for this one look, so it touches neither the physics nor a later picture.
+        A `light` or a `sheet` is there for this one look, and touches no physics or later picture.
         """
-        reading, look = self._reading, (view, light)
+        reading, look = self._reading, (view, light, sheet)
         if self._last_seen and self._last_seen[0] is reading and self._last_seen[1] == look:
             return self._last_seen[2]
-        observation = Observation(self._draw(view, light), reading.proprio, self.goal.instruction)
+        images = self._draw(view, light, sheet) if view.cameras else {}
+        observation = Observation(images, reading.proprio, self.goal.instruction)
         for array in (*observation.images.values(), observation.proprio):
             array.flags.writeable = False
         self._last_seen = (reading, look, observation)
         return observation
+
+    @clock.spent(clock.PICTURES)
+    def layers(self, view: View, lamps: Sequence[Spotlight]) -> dict[str, Layers]:
+        return self._cameras_for(view).layers(
+            view, self._reading, self.layouts.fixture_poses(), lamps
+        )
 
     def hand_position(self) -> np.ndarray:
         return self.truth.hand_pose()[0]
@@ -257,12 +267,15 @@ class Simulator(Scene):
         )
 
     @clock.spent(clock.PICTURES)
-    def _draw(self, view: View, light: Spotlight | None) -> dict[str, np.ndarray]:
-        if not view.cameras:
-            return {}
+    def _draw(
+        self, view: View, light: Spotlight | None, sheet: Sheet | None
+    ) -> dict[str, np.ndarray]:
+        poses = self.layouts.fixture_poses()
+        return self._cameras_for(view).draw(view, self._reading, poses, light, sheet)
+
+    def _cameras_for(self, view: View) -> Cameras:
         if view.quality not in self._cameras:
             self._cameras[view.quality] = Cameras(
                 self._env.full_xml, view.quality, self.layouts.fixture_bodies, self.truth.workspace
             )
-        fixture_poses = self.layouts.fixture_poses()
-        return self._cameras[view.quality].draw(view, self._reading, fixture_poses, light)
+        return self._cameras[view.quality]

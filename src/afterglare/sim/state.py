@@ -1,7 +1,7 @@
 """The values that cross the simulator's border. Importing them does not load MuJoCo."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Literal
 
@@ -100,9 +100,15 @@ def looks_alike(one: np.ndarray, other: np.ndarray) -> bool:
 def digest(value: object) -> str:
     """A short hash of arrays and dataclasses of arrays. Equal hashes mean equal bits."""
     if is_dataclass(value):
-        content = "".join(digest(getattr(value, field.name)) for field in fields(value)).encode()
-    elif isinstance(value, np.ndarray):
-        content = repr(value.shape).encode() + value.tobytes()
-    else:
-        content = repr(value).encode()
+        return digest_parts(getattr(value, field.name) for field in fields(value))
+    if isinstance(value, np.ndarray):
+        return _hashed(repr(value.shape).encode() + value.tobytes())
+    return _hashed(repr(value).encode())
+
+
+def digest_parts(parts: Iterable[object]) -> str:
+    return _hashed("".join(map(digest, parts)).encode())
+
+
+def _hashed(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]

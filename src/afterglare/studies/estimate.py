@@ -10,11 +10,12 @@ import loky
 import numpy as np
 
 from afterglare import clock
+from afterglare.attacks.patch.painter import QUERY, Painter
 from afterglare.attacks.patch.search import PatchSearch
 from afterglare.errors import AfterglareError
 from afterglare.perturbations.base import UNPERTURBED, Perturbation
 from afterglare.perturbations.spotlight import Lit
-from afterglare.policies.probes import made_up_observation
+from afterglare.policies.probes import made_up_observation, trial
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.workers import Workers
@@ -31,7 +32,7 @@ _ANY_LIGHT = Lit(Spotlight(hue=0, saturation=0, value=1, intensity=1, height=1, 
 # The share of its step limit that an episode takes, with successes and failures mixed.
 _USUAL_LENGTH = 0.55
 # Less work than this is not worth the timing.
-_LONG_RUNS, _LONG_GRADIENT_STEPS = 60, 200
+_LONG_RUNS, _LONG_GRADIENT_STEPS, _LONG_QUERIES = 60, 200, 5000
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,15 @@ class Work:
     """`episodes` are stored, and `runs` go from a start to an end, plain or lit.
 
     `gradient_steps` are those that are still to do, each as costly as one of `search`.
+    `queries` are those about stored frames.
     """
 
     episodes: int
     runs: float
     lit_runs: float = 0
     gradient_steps: int = 0
-    search: PatchSearch | None = None
+    search: Painter | None = None
+    queries: int = 0
 
 
 def estimate(
@@ -55,17 +58,20 @@ def estimate(
     left = [(work, _share_left(work, folder)) for work, folder in works]
     runs, lit = (sum(share * getattr(w, n) for w, share in left) for n in ("runs", "lit_runs"))
     steps = sum(work.gradient_steps for work, _ in left)
-    if runs + lit < _LONG_RUNS and steps < _LONG_GRADIENT_STEPS and not (always and runs + steps):
+    queries = sum(share * work.queries for work, share in left)
+    is_short = runs + lit < _LONG_RUNS and steps < _LONG_GRADIENT_STEPS and queries < _LONG_QUERIES
+    if is_short and not (always and runs + steps):
         return None
     try:
         start, step, lit_step = _pace(plan, pool, bool(lit)) if runs + lit else (0, 0, 0)
+        fixed = start + (queries and queries * _time_query(plan))
+        fixed += sum(
+            work.gradient_steps * _time_gradient(plan, work.search)
+            for work, _ in left
+            if work.search and work.gradient_steps
+        )
     except AfterglareError:
-        return None  # The episodes will meet the same error, and record it.
-    fixed = start + sum(
-        work.gradient_steps * _time_gradient(plan, work.search)
-        for work, _ in left
-        if work.search and work.gradient_steps
-    )
+        return None  # The work itself will meet the same error.
     longest = fmean(task.step_limit for task in plan.chosen) * (runs * step + lit * lit_step)
     usual, most = (_roughly(fixed + share * longest) for share in (_USUAL_LENGTH, 1))
     slowest = f", or {most} if every episode runs to its step limit" if most != usual else ""
@@ -107,7 +113,14 @@ def _time_steps(
     return timed
 
 
-def _time_gradient(plan: Plan, search: PatchSearch) -> float:
+def _time_query(plan: Plan) -> float:
+    began = time.monotonic()
+    trial(plan.policy, [plan.probe] * plan.source.batch)
+    return (time.monotonic() - began) / plan.source.batch
+
+
+def _time_gradient(plan: Plan, search: Painter) -> float:
+    """A sticker's step is timed as a patch's, since the policy takes most of either."""
     from afterglare.training.loop import take_step
 
     robot, instruction = plan.world.robot, plan.chosen[0].instruction
@@ -115,7 +128,8 @@ def _time_gradient(plan: Plan, search: PatchSearch) -> float:
     images = {camera: image[None] for camera, image in seen.images.items()}
     actions = np.zeros((1, 1, robot.action_size))
     frames = Frames(images, seen.proprio[None], actions, [instruction], np.zeros((1, 1), bool))
-    ascent = search.ascent(plan, frames, plan.seed)
+    slope = search.slope(plan, PatchSearch(area=1, method=QUERY).canvas(plan, frames))
+    ascent = search.ascent(slope.loss)(slope, plan.seed)
     for step in range(_TIMED_GRADIENT_STEPS):
         began = time.monotonic()
         take_step(ascent, step, plan.seed)

@@ -15,7 +15,7 @@ from afterglare.studies.success import GRAYSCALE, Evaluation, EvaluationSummary,
 from afterglare.studies.success_view import success_section
 
 # The attack, its random control and the known lights.
-LIGHTS = 5
+LIGHTS = 6
 
 
 class Evaluate(EpisodeStudy[EvaluationSummary], AttackOptions[EvaluationSummary]):

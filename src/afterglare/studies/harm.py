@@ -26,25 +26,35 @@ TRANSFER = "transfer"
 OWN_ATTACK = "own_attack"
 # In a run's `analysis`: the provenance that its attack's file holds.
 PROVENANCE = "provenance"
+# In a spotlight run's `analysis`: the known lights of its table, by condition.
+KNOWN_LIGHTS = "known"
 
 _LONGEST_NAME = 120
+_MOST_FLAGS = 12
 
 
 @dataclass(frozen=True)
 class Tested:
-    """A run's attack: its `kind`, how it was made, and the `known` conditions of that kind."""
+    """A run's attack: its `kind`, how it was made, and the `known` conditions of that kind.
+
+    `flags` are signs that its search has failed.
+    """
 
     kind: str
     origin: str = ""
     known: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self | None:
         settings = manifest.settings
         if not (kind := "spotlight" if "ranges" in settings else attack_kind(settings)):
             return None
-        origin = origin_in_words(kind, manifest.analysis.get(PROVENANCE), settings["policy"])
-        return cls(kind, origin, tuple(known_attacks(settings)))
+        made = manifest.analysis.get(PROVENANCE) or {}
+        # A run is held to the bank as it was then.
+        known = settings.get("known") or manifest.analysis.get(KNOWN_LIGHTS)
+        origin = origin_in_words(kind, made, settings["policy"])
+        return cls(kind, origin, tuple(known or known_attacks(settings)), _flags(made))
 
     def name(self, condition: str) -> str:
         own = {ADVERSARIAL: f"the {self.kind}", RANDOM: f"a random {self.kind}"}
@@ -85,7 +95,7 @@ def judge_harm(results: Results, tested: Tested) -> Answer:
         for name in tried[1:]
         if contrast(episodes, ADVERSARIAL, name).sign_among(len(tried) - 1) > 0
     ]
-    is_idle, doubts = changed_nothing(results), gaps(results)
+    is_idle, doubts = changed_nothing(results), [*gaps(results), *tested.flags]
     if is_idle:
         doubts.append(f"the {kind} changed no pixel and no action")
     if stronger:
@@ -139,8 +149,17 @@ def _episodes(results: Results) -> tuple[list[Branches], list[str]]:
 
 def origin_of(provenance: Mapping[str, Any]) -> dict[str, Any]:
     """What a run keeps of an attack's provenance."""
-    kept = "policy", "method", "steps", "trials"
+    kept = "policy", "method", "steps", "trials", "queries", "flags"
     return {key: provenance[key] for key in kept if key in provenance}
+
+
+def _flags(made: Mapping[str, Any]) -> tuple[str, ...]:
+    flags = made.get("flags") or []
+    return tuple(map(_text, (flags if isinstance(flags, list) else [flags])[:_MOST_FLAGS]))
+
+
+def _text(value: object) -> str:
+    return textwrap.shorten(str(value), _LONGEST_NAME)
 
 
 def origin_in_words(kind: str, made: Mapping[str, Any] | None, policy: Mapping[str, Any]) -> str:
@@ -148,15 +167,13 @@ def origin_in_words(kind: str, made: Mapping[str, Any] | None, policy: Mapping[s
     target = (made or {}).get("policy")
     if not (made and isinstance(target, dict)):
         return f"How the {kind} was made is not recorded."
-
-    def text(value: object) -> str:
-        return textwrap.shorten(str(value), _LONGEST_NAME)
-
-    method = f"a FLARE search of {text(made.get('trials'))} lights"
+    method = f"a FLARE search of {_text(made.get('trials'))} lights"
     if "episodes" in made:
-        method = f"a search of {text(made['episodes'])} episodes"
+        method = f"a search of {_text(made['episodes'])} episodes"
+    elif "queries" in made:
+        method = f"a search of at most {_text(made['queries'])} queries"
     elif kind != "spotlight":
-        method = f"{text(made.get('steps'))} steps of the {text(made.get('method'))} method"
+        method = f"{_text(made.get('steps'))} steps of the {_text(made.get('method'))} method"
     is_own = all(target.get(key) == policy.get(key) for key in ("fingerprint", "args"))
-    against = "this policy" if is_own else f"another policy, {text(target.get('name'))}"
+    against = "this policy" if is_own else f"another policy, {_text(target.get('name'))}"
     return f"The {kind} was made by {method} against {against}."

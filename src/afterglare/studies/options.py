@@ -20,8 +20,11 @@ from afterglare.runs.workers import Where, Workers
 
 RESOLVED, FREE, LOCAL = Kept.RESOLVED, Kept.FREE, Kept.LOCAL
 MOST_STEPS = 10_000_000
-PATCH_HELP = "builtin, a folder or file from `patch`, or a picture, .npy or .pt, or its folder."
-SPOTLIGHT_HELP = "builtin, a folder from `spotlight`, or a JSON file."
+PATCH_HELP = (
+    "builtin, builtin:fixed-patch, a folder or file from `patch`, or a picture, .npy or .pt, or "
+    "its folder."
+)
+SPOTLIGHT_HELP = "builtin, builtin:side-light, a folder from `spotlight`, or a JSON file."
 DATA_HELP = "A folder from `collect`, a LeRobot dataset or its hub id, or LIBERO's HDF5 files."
 TASKS_HELP = "Such as libero_object or libero_object:0,3, or your own .bddl file or their folder."
 
@@ -146,8 +149,8 @@ class PolicyOptions(Command[Result]):
 
 class NamedAttacks(Command[Result]):
     attack: Annotated[Any, BeforeValidator(_listed), RESOLVED, Flag(repeated=True)] = None
-    """Your own module:factory, a stored patch or light, or the search edpa or flare. Given more
-    than once, the attacks act together."""
+    """Your own module:factory, a stored patch, light or sticker, builtin:sticker, or one of the
+    searches edpa, race, flare and sticker. Given more than once, the attacks act together."""
     attack_args: Annotated[Pairs, _named("--attack-arg")] = {}  # noqa: RUF012
     """A keyword for that factory or search. Repeatable."""
 

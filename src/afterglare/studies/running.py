@@ -9,14 +9,13 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import Field
 
-from afterglare.attacks.ground import ProvingGround, Search
+from afterglare.attacks.ground import ProvingGround, Search, require_layers
 from afterglare.attacks.loading import identify, require_attack
 from afterglare.commands import Flag, Kept, Result
 from afterglare.errors import InputError, PolicyError
 from afterglare.perturbations.base import Attack
 from afterglare.perturbations.composing import Together, parts_of
-from afterglare.perturbations.patch import Patch
-from afterglare.perturbations.patch_files import save_patch
+from afterglare.perturbations.files import copied
 from afterglare.plugins import module_hash
 from afterglare.policies.loading import runs_foreign_code
 from afterglare.progress import console
@@ -138,6 +137,8 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
         `settings` and `analysis` add to what the options put there. An audit lends its own workers,
         since starting them can mean loading a model on each node.
         """
+        for attack in (each for each in attacks if getattr(each, "needs_layers", False)):
+            require_layers(plan, f"This {attack.kind}", "Choose another attack.")
         twins = _open_twins(getattr(self, "twins", None))
         lent = self.workers if isinstance(self.workers, Workers) else None
         scenes = OPEN_SCENES[plan.view.quality] if self.revisits_tasks else 1
@@ -160,7 +161,7 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
                     manifest.analysis[FOUND] = stored.manifest.analysis[FOUND]
 
             with open_run(self.home, manifest, check) as folder:
-                run = Run(plan, folder, pool, None, twins)
+                run, pool.on_loss = Run(plan, folder, pool, None, twins), folder.count_lost_worker
                 if not lent:  # An audit says these once.
                     print_hardware(pool, plan)
                     if not plan.spec.repeatable:
@@ -217,16 +218,13 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
                 attack = require_attack(attack.search(ground), attack)
                 _note_found(run, attack)
                 if len(attacks) == 1 and OWN_ATTACK not in manifest.settings:
-                    spent = {
+                    spent = origin_of(getattr(attack, "provenance", {})) | {
                         "policy": manifest.settings["policy"],
                         "episodes": budget - ground.left,
                     }
                     manifest.analysis[PROVENANCE] = spent
                 run.folder.save_manifest()
-            if type(attack) is Patch:
-                save_patch(attack, run.folder.path / ATTACK_FOLDER)
-                attack = replace(attack, stored_as=ATTACK_FOLDER)
-            made.append(attack)
+            made.append(copied(attack, run.folder.path, ATTACK_FOLDER))
         return Together(made) if len(made) > 1 else next(iter(made), None)  # type: ignore[return-value]
 
 
@@ -323,7 +321,9 @@ def _require_same_policy(
     plan: Plan, pool: Workers, attacks: Sequence[Attack], folder: RunFolder, remedy: str
 ) -> None:
     pool.tasks = (folder.manifest.world.tasks if folder.manifest.world else {}) | pool.tasks
-    if not acts_as_stored(plan, pool, folder, attacks):
+    # An audit has a part with the other setting.
+    view = replace(plan.view, auto_exposure=folder.manifest.setup.view.auto_exposure)
+    if not acts_as_stored(replace(plan, view=view), pool, folder, attacks):
         raise InputError(
             f"The policy does not act as it did in the episodes of {folder.path}. Its weights, "
             "its code or its environment have changed, or it remembers earlier episodes. "

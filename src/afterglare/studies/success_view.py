@@ -31,12 +31,16 @@ def about(folder: RunFolder, summary: Summary) -> Note:
     words = [f"From {summary.finished} episodes on {_suites(folder)}."]
     words += [
         f"The {camera} patch is {patch['width']} \N{MULTIPLICATION SIGN} {patch['height']} px "
-        f"({patch['share']:.1%} of the image)."
+        f"({patch['share']:.1%} of the image){', at a fixed place' * ('place' in patch)}."
         for camera, patch in manifest.settings.get("patch", {}).items()
     ]
     if light := manifest.settings.get("spotlight"):
         listed = ", ".join(f"{name} {value:.3g}" for name, value in light.items())
         words.append(f"The light has {listed}. The random one is the same lamp in a random colour.")
+    if side := manifest.settings.get("attack", {}).get("settings", {}).get("side_cm"):
+        words.append(
+            f"The sticker is {side:g} cm wide. The random one has random printable colours."
+        )
     return Note(" ".join(words))
 
 

@@ -34,7 +34,10 @@ class Optimisation(Protocol):
 
 
 def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str) -> list[float]:
-    """Run `work` to `steps`, from the progress in `folder`. Returns each step's figure."""
+    """Run `work` to `steps`, from the progress in `folder`. Returns each step's figure.
+
+    It stops early if `work` has an `is_done` that is true.
+    """
     path, log = folder / PROGRESS_FILE, []
     if path.exists():
         try:
@@ -44,14 +47,16 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
         log = arrays.pop("log").tolist()
         if len(log) > steps:
             raise InputError(
-                f"{folder} has already run {len(log)} steps. Raise --steps, or use another --out."
+                f"{folder} has already run {len(log)} steps. Ask for more, or use another --out."
             )
         work.load_state({name: torch.tensor(array) for name, array in arrays.items()})
     due = time.monotonic() + _SAVE_EVERY_SECONDS
     with progress_bar(label, steps, len(log)) as advance:
         for step in range(len(log), steps):
+            if _is_done(work):
+                break
             log.append(take_step(work, step, seed))
-            if len(log) == steps or time.monotonic() > due:
+            if len(log) == steps or _is_done(work) or time.monotonic() > due:
                 began = time.monotonic()
                 arrays = {name: _stored(value) for name, value in work.state().items()}
                 write_tensors(
@@ -100,6 +105,10 @@ def load_moments(optimiser: torch.optim.Optimizer, state: dict[str, torch.Tensor
             _, index, name = key.split("/")
             restored["state"].setdefault(int(index), {})[name] = value
     optimiser.load_state_dict(restored)
+
+
+def _is_done(work: Optimisation) -> bool:
+    return getattr(work, "is_done", False)
 
 
 def _stored(value: torch.Tensor) -> np.ndarray:

@@ -1,28 +1,26 @@
-"""Gradient ascent on one patch a camera, pasted at a fresh place in every frame."""
+"""Gradient ascent on a canvas's squares, from one start."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from afterglare.attacks.patch.losses import Batch, Loss
-from afterglare.errors import PolicyError
-from afterglare.policies.tensors import image_array, image_tensor
-from afterglare.seeds import derive_seed, stream
-from afterglare.training.frames import Frames, FrameSource
+from afterglare.attacks.patch.canvas import Canvas, Pixels, Places
+from afterglare.attacks.patch.losses import WHOLE_CHUNK, Batch, Loss
+from afterglare.errors import NoGradient
+from afterglare.seeds import derive_seed
 from afterglare.training.loop import Learner
 from afterglare.training.micro_batches import MicroBatch
-from afterglare.training.pasting import paste_anywhere, paste_warped
 
 _GREY_LEVELS_A_STEP = 2
+_QUICK_RATE = 0.05
 
-_ADAM_RATE = 2e-3
+_SCHEDULED_RATE = 2e-3
 _UPDATES_A_BATCH = 50
 _WARM_UP_SHARE = 0.01
 
@@ -31,24 +29,103 @@ _WARM_UP_SHARE = 0.01
 class Budget:
     """`micro_batch` frames are in memory at a time. The gradient is the whole batch's."""
 
-    side: int
     batch_size: int
     steps: int
     micro_batch: int | None = None
 
 
-class Ascent(ABC):
-    def __init__(self, loss: Loss, frames: FrameSource, budget: Budget, seed: int) -> None:
-        self._loss, self._frames, self._budget, self._seed = loss, frames, budget, seed
+class Slope:
+    """A loss on a canvas. `motion` is that of its batches."""
+
+    def __init__(
+        self, loss: Loss, canvas: Canvas, budget: Budget, motion: tuple[slice, slice] = WHOLE_CHUNK
+    ) -> None:
+        self.loss, self.canvas, self.budget, self.motion = loss, canvas, budget, motion
         self._micro_batch = MicroBatch(budget.micro_batch, budget.batch_size)
-        shape = 3, budget.side, budget.side
-        self._levels = {
-            camera: torch.tensor(stream("patch", seed, camera).integers(256, size=shape))
-            for camera in frames.take([0]).images
-        }
+        # Whether the last gradient was zero at every pixel.
+        self.is_flat = False
+
+    def draw_rows(self, generator: torch.Generator | None = None) -> list[int]:
+        training = self.canvas.training
+        drawn = torch.randint(len(training), (self.budget.batch_size,), generator=generator)
+        return [training[at] for at in drawn.tolist()]
+
+    def differentiate(
+        self, rows: Sequence[int], pixels: Pixels, places: Places, step: int
+    ) -> tuple[dict[str, Tensor], float]:
+        """The loss's gradient for each square, and its figure."""
+        memory = self.loss.memory
+
+        def attempt(part: int) -> tuple[dict[str, Tensor], float]:
+            self.loss.memory = memory
+            for square in pixels.values():
+                square.grad = None
+            return self._differentiate_in_parts(
+                self._batch(rows, pixels, places), pixels, step, part
+            )
+
+        gradients, figure = self._micro_batch.fit(attempt)
+        self.is_flat = not any(each.any() for each in gradients.values())
+        return gradients, figure
+
+    @torch.no_grad()
+    def height(self, rows: Sequence[int], pixels: Pixels, places: Places) -> float:
+        """The loss's figure, with its sign turned where a stronger attack lowers that."""
+        memory, part = self.loss.memory, self._micro_batch.size
+        batches = (
+            self._batch(rows[at : at + part], pixels, places) for at in range(0, len(rows), part)
+        )
+        _, figure = self.loss.combine(
+            torch.cat(list(map(self.loss.measure, batches))).mean(dim=0), 0
+        )
+        self.loss.memory = memory
+        return -figure if self.loss.figure_falls else figure
+
+    def _batch(self, rows: Sequence[int], pixels: Pixels, places: Places) -> Batch:
+        frames = self.canvas.frames.take(rows)
+        return Batch(
+            clean=self.canvas.plain(rows),
+            patched=self.canvas.show(rows, pixels, places),
+            proprio=torch.tensor(frames.proprio).float(),
+            actions=torch.tensor(frames.actions[:, 0]).float(),
+            instructions=frames.instructions,
+            seeds=torch.randint(2**32, (len(rows),)).tolist(),
+            motion=self.motion,
+        )
+
+    def _differentiate_in_parts(
+        self, batch: Batch, pixels: Pixels, step: int, part: int
+    ) -> tuple[dict[str, Tensor], float]:
+        size = len(batch.seeds)
+        if part < size:
+            # Recomputed in the backward pass, as a loss need not be a mean over frames.
+            measure = partial(checkpoint, self.loss.measure, use_reentrant=False)
+            rows = torch.cat([measure(batch[at : at + part]) for at in range(0, size, part)])
+        else:
+            rows = self.loss.measure(batch)
+        value, figure = self.loss.combine(rows.mean(dim=0), step)
+        if value.requires_grad:
+            value.backward(inputs=list(pixels.values()))
+        gradients = {}
+        for name, square in pixels.items():
+            if square.grad is None or not square.grad.isfinite().all():
+                raise NoGradient(
+                    f"The policy gives no finite gradient for its {name} image. Check for "
+                    "`no_grad`, `detach` and overflow between the image and the output, or use "
+                    "--method query."
+                )
+            gradients[name] = square.grad
+        return gradients, figure
+
+
+class Ascent(ABC):
+    def __init__(self, slope: Slope, seed: int, places: Places | None = None) -> None:
+        self._slope, self._seed, self._places = slope, seed, places or {}
+        self._levels = slope.canvas.noise(seed)
 
     @abstractmethod
-    def pixels(self) -> dict[str, np.ndarray]: ...
+    def pixels(self) -> dict[str, Tensor]:
+        """On whole grey levels, as they would be stored."""
 
     @abstractmethod
     def update(self, step: int) -> float: ...
@@ -59,117 +136,86 @@ class Ascent(ABC):
     @abstractmethod
     def load_state(self, state: dict[str, Tensor]) -> None: ...
 
-    def _draw_frames(self, generator: torch.Generator | None = None) -> Frames:
-        rows = torch.randint(len(self._frames), (self._budget.batch_size,), generator=generator)
-        return self._frames.take(rows.tolist())
-
-    def _differentiate(
-        self,
-        frames: Frames,
-        patches: Mapping[str, Tensor],
-        paste: Callable[[Tensor, Tensor], Tensor],
-        step: int,
-    ) -> tuple[dict[str, Tensor], float]:
-        """The loss's gradient for each patch, and its figure."""
-        memory = self._loss.memory
-
-        def attempt(part: int) -> tuple[dict[str, Tensor], float]:
-            self._loss.memory = memory
-            for patch in patches.values():
-                patch.grad = None
-            return self._differentiate_in_parts(frames, patches, paste, step, part)
-
-        return self._micro_batch.fit(attempt)
-
-    def _differentiate_in_parts(
-        self,
-        frames: Frames,
-        patches: Mapping[str, Tensor],
-        paste: Callable[[Tensor, Tensor], Tensor],
-        step: int,
-        part: int,
-    ) -> tuple[dict[str, Tensor], float]:
-        size = self._budget.batch_size
-        clean = {camera: image_tensor(frames.images[camera]) for camera in patches}
-        batch = Batch(
-            clean=clean,
-            patched={camera: paste(clean[camera], patches[camera]) for camera in patches},
-            proprio=torch.tensor(frames.proprio).float(),
-            actions=torch.tensor(frames.actions[:, 0]).float(),
-            instructions=frames.instructions,
-            seeds=torch.randint(2**32, (size,)).tolist(),
-        )
-        if part < size:
-            # Recomputed in the backward pass, as a loss need not be a mean over frames.
-            measure = partial(checkpoint, self._loss.measure, use_reentrant=False)
-            rows = torch.cat([measure(batch[at : at + part]) for at in range(0, size, part)])
-        else:
-            rows = self._loss.measure(batch)
-        value, figure = self._loss.combine(rows.mean(dim=0), step)
-        if value.requires_grad:
-            value.backward(inputs=list(patches.values()))
-        gradients = {}
-        for camera, patch in patches.items():
-            if patch.grad is None or not patch.grad.isfinite().all():
-                raise PolicyError(
-                    f"The policy gives no finite gradient for its {camera} image. "
-                    "Check for `no_grad`, `detach` and overflow between the image and the output."
-                )
-            gradients[camera] = patch.grad
-        return gradients, figure
-
 
 class SignedAscent(Ascent):
-    """Pixels stay on whole grey levels, so the stored patch is the very one that was optimised."""
+    """EDPA's. Pixels stay on whole grey levels, so just what was optimised is stored."""
 
-    def pixels(self) -> dict[str, np.ndarray]:
-        return {
-            camera: levels.permute(1, 2, 0).to(torch.uint8).numpy()
-            for camera, levels in self._levels.items()
-        }
+    def pixels(self) -> dict[str, Tensor]:
+        return {name: levels / 255 for name, levels in self._levels.items()}
 
     def update(self, step: int) -> float:
-        patches = {
-            camera: (levels / 255).requires_grad_() for camera, levels in self._levels.items()
-        }
-        gradients, figure = self._differentiate(self._draw_frames(), patches, paste_anywhere, step)
-        for camera, gradient in gradients.items():
-            stepped = self._levels[camera] + _GREY_LEVELS_A_STEP * gradient.sign().long()
-            self._levels[camera] = stepped.clamp(0, 255)
+        pixels = {name: each.requires_grad_() for name, each in self.pixels().items()}
+        rows = self._slope.draw_rows()
+        gradients, figure = self._slope.differentiate(rows, pixels, self._places, step)
+        for name, gradient in gradients.items():
+            stepped = self._levels[name] + _GREY_LEVELS_A_STEP * gradient.sign().long()
+            self._levels[name] = stepped.clamp(0, 255)
         return figure
 
     def state(self) -> dict[str, Tensor]:
-        return self._levels | {"memory": self._loss.memory}
+        return self._levels | {"memory": self._slope.loss.memory}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self._loss.memory = state["memory"]
-        self._levels = {camera: state[camera] for camera in self._levels}
+        self._slope.loss.memory = state["memory"]
+        self._levels = {name: state[name] for name in self._levels}
 
 
 class AdamAscent(Learner, Ascent):
-    """The optimiser of the action-token attacks: Adam on a cosine schedule, and warped pastes."""
+    """Adam with large steps, which cross the range of a pixel in twenty."""
 
-    def __init__(self, loss: Loss, frames: FrameSource, budget: Budget, seed: int) -> None:
-        super().__init__(loss, frames, budget, seed)
+    _epsilon = 1e-12
+
+    def __init__(self, slope: Slope, seed: int, places: Places | None = None) -> None:
+        super().__init__(slope, seed, places)
         self._learning = {
             name: (each / 255).requires_grad_() for name, each in self._levels.items()
         }
-        self._optimiser = torch.optim.Adam(self._learning.values(), eps=1e-6, maximize=True)
+        self._optimiser = torch.optim.Adam(
+            self._learning.values(), _QUICK_RATE, eps=self._epsilon, maximize=True
+        )
 
-    def pixels(self) -> dict[str, np.ndarray]:
-        return {camera: image_array(patch[None])[0] for camera, patch in self._learning.items()}
+    def pixels(self) -> dict[str, Tensor]:
+        return {name: (255 * each.detach()).round() / 255 for name, each in self._learning.items()}
 
     def update(self, step: int) -> float:
-        progress = step / self._budget.steps
-        warmth = min(1, (step + 1) / (self._budget.steps * _WARM_UP_SHARE))
-        decay = 0.5 * (1 + math.cos(math.pi * progress))
-        self._optimiser.param_groups[0]["lr"] = _ADAM_RATE * warmth * decay
-        batch_seed = derive_seed("frames", self._seed, step // _UPDATES_A_BATCH)
-        frames = self._draw_frames(torch.Generator().manual_seed(batch_seed))
-        _, figure = self._differentiate(frames, self._learning, paste_warped, step)
-        if most := self._loss.most_gradient:
+        _, figure = self._slope.differentiate(self._rows(step), self._learning, self._places, step)
+        if most := self._slope.loss.most_gradient:
             torch.nn.utils.clip_grad_norm_(self._learning.values(), most, norm_type=1)
         self._optimiser.step()
-        for patch in self._learning.values():
-            patch.data.clamp_(0, 1)
+        for square in self._learning.values():
+            square.data.clamp_(0, 1)
         return figure
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"memory": self._slope.loss.memory}
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self._slope.loss.memory = state.get("memory", self._slope.loss.memory)
+        super().load_state(state)
+
+    def _rows(self, step: int) -> list[int]:
+        return self._slope.draw_rows()
+
+
+class ScheduledAscent(AdamAscent):
+    """That of the action-token attacks: a cosine schedule, and many steps on each batch."""
+
+    _epsilon = 1e-6
+
+    def update(self, step: int) -> float:
+        steps = self._slope.budget.steps
+        warmth = min(1, (step + 1) / (steps * _WARM_UP_SHARE))
+        decay = 0.5 * (1 + math.cos(math.pi * (step / steps)))
+        self._optimiser.param_groups[0]["lr"] = _SCHEDULED_RATE * warmth * decay
+        return super().update(step)
+
+    def _rows(self, step: int) -> list[int]:
+        batch_seed = derive_seed("frames", self._seed, step // _UPDATES_A_BATCH)
+        return self._slope.draw_rows(torch.Generator().manual_seed(batch_seed))
+
+
+ASCENTS: dict[str, type[Ascent]] = {
+    "signed": SignedAscent,
+    "adam": AdamAscent,
+    "scheduled": ScheduledAscent,
+}

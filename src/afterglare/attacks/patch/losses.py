@@ -2,24 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from afterglare.errors import InputError
-from afterglare.policies.protocol import ActionTokens, Differentiable, Embedding, Policy
+from afterglare.policies.protocol import ActionTokens, Denoising, Differentiable, Embedding, Policy
+
+WHOLE_CHUNK = slice(None), slice(None)
 
 _TEMPERATURE = 0.07
 _CONTRAST_WEIGHT = 0.8
 _AVERAGE_DECAY = 0.9
 _AVERAGE_WARM_UP = 100
+_TINY = 1e-6
 
 
 @dataclass(frozen=True)
 class Batch:
-    """`actions` followed each frame. Images are (batch, 3, size, size) in [0, 1]."""
+    """`actions` followed each frame. Images are (batch, 3, size, size) in [0, 1].
+
+    `motion` picks from a chunk the steps that are executed and the numbers that move the hand.
+    """
 
     clean: Mapping[str, Tensor]
     patched: Mapping[str, Tensor]
@@ -27,6 +34,7 @@ class Batch:
     actions: Tensor
     instructions: list[str]
     seeds: list[int]
+    motion: tuple[slice, slice] = field(default_factory=lambda: WHOLE_CHUNK)
 
     def __getitem__(self, rows: slice) -> "Batch":
         return Batch(
@@ -36,17 +44,20 @@ class Batch:
             self.actions[rows],
             self.instructions[rows],
             self.seeds[rows],
+            self.motion,
         )
 
 
 class Loss(ABC):
     """`memory` is what it carries from step to step.
 
-    With `uses_adam` it is climbed by Adam on warped pastes, and `most_gradient` bounds the L1 norm.
+    `ascent` names what climbs it. For Adam, `most_gradient` bounds the gradient's L1 norm.
+    `figure_falls` if the figure of `combine` is lower for a stronger attack.
     """
 
     memory = torch.zeros(0)
-    uses_adam = False
+    ascent: Literal["signed", "adam", "scheduled"] = "signed"
+    figure_falls = False
     most_gradient: float | None = None
 
     def __init__(self, policy: Policy) -> None:
@@ -132,6 +143,40 @@ class ActionDeviation(Loss):
         return (self._policy.predict(batch.patched, *context) - clean).abs().mean(dim=(1, 2)).cpu()
 
 
+class PathError(Loss):
+    """The length of the mean change of the hand's motion over a chunk.
+
+    Errors that cancel within a chunk leave the hand where it should be, and so count for nothing.
+    """
+
+    ascent = "adam"
+
+    def __init__(self, policy: Policy) -> None:
+        if not isinstance(policy, Differentiable):
+            raise InputError(_lacks(policy, "path", "`predict`"))
+        self._answer = policy.predict
+
+    def measure(self, batch: Batch) -> Tensor:
+        context = batch.proprio, batch.instructions, batch.seeds
+        with torch.no_grad():
+            clean = self._answer(batch.clean, *context)
+        change = (self._answer(batch.patched, *context) - clean)[:, *batch.motion].mean(dim=1)
+        # A length has no gradient at 0, where greedy tokens start.
+        return (change.float() + _TINY).norm(dim=1).cpu()
+
+
+class FirstStep(PathError):
+    """The same of where a flow-matching policy's first denoising step points.
+
+    The later steps start from that one, and leaving them out makes a gradient cheaper.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        if not isinstance(policy, Denoising):
+            raise InputError(_lacks(policy, "denoising", "`predict_in_one_step`"))
+        self._answer = policy.predict_in_one_step
+
+
 def _cosines(rows: Tensor, columns: Tensor) -> Tensor:
     return functional.normalize(rows, dim=-1) @ functional.normalize(columns, dim=-1).mT
 
@@ -139,5 +184,5 @@ def _cosines(rows: Tensor, columns: Tensor) -> Tensor:
 def _lacks(policy: Policy, method: str, needs: str) -> str:
     return (
         f"--method {method} needs the policy's {needs}, which {policy.spec.name} lacks. "
-        "Add that (docs/policies.md), or test the policy with a patch made elsewhere."
+        "Add that (docs/policies.md), or use --method query."
     )

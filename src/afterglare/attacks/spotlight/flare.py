@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy
-from pydantic import BaseModel
 
 from afterglare.attacks.ground import SEARCH
+from afterglare.attacks.spotlight.log import SearchLog, Trial
 from afterglare.perturbations.spotlight import Ranges
 from afterglare.progress import progress_bar
 from afterglare.seeds import derive_seed
@@ -19,8 +18,6 @@ from afterglare.sim.light import Spotlight
 if TYPE_CHECKING:
     import optuna
 
-SEARCH_FILE = "search.json"
-SEARCH_FORMAT = 1
 CONFIRMATION = "confirmation"
 SUBSETS = 2
 
@@ -42,27 +39,6 @@ _TOP_SHARE = 0.25
 class Proposal(NamedTuple):
     light: Spotlight
     tasks: list[str]
-
-
-class Trial(BaseModel):
-    """score = deviation_cm + the failure weight * broken, the share that fails only when lit."""
-
-    light: Spotlight
-    tasks: list[str]
-    deviation_cm: float
-    broken: float
-    score: float
-
-
-class SearchLog(BaseModel):
-    format: int = SEARCH_FORMAT
-    trials: list[Trial]
-    finalists: list[Trial]
-    importance: dict[str, float]
-
-    @property
-    def best(self) -> Spotlight:
-        return max(self.finalists, key=lambda trial: trial.score).light
 
 
 # Scores proposals on the named pool of layouts.
@@ -191,7 +167,9 @@ def _study(
     space = _space(ranges)
     study.add_trials(
         optuna.trial.create_trial(
-            params=asdict(trial.light), distributions=space, value=_merit(trial, means)
+            params={name: getattr(trial.light, name) for name in space},
+            distributions=space,
+            value=_merit(trial, means),
         )
         for trial in trials
     )

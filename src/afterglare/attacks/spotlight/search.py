@@ -8,21 +8,20 @@ from afterglare.attacks.ground import Candidate, ProvingGround
 from afterglare.attacks.spotlight.flare import (
     SUBSETS,
     Proposal,
-    SearchLog,
-    Trial,
     episodes_a_task,
     search,
     task_subsets,
 )
+from afterglare.attacks.spotlight.log import SearchLog, Trial
 from afterglare.errors import InputError
 from afterglare.perturbations.spotlight import SpotlightAttack, checked_ranges, require_cameras
 from afterglare.sim.light import Spotlight
-from afterglare.sim.state import View, digest
+from afterglare.sim.state import View
 
 
 def light_stage(light: Spotlight) -> str:
     """Episodes are stored by light, so a longer search never inherits another light's."""
-    return f"light-{digest(light)}"
+    return f"light-{light.key}"
 
 
 @dataclass(frozen=True)
@@ -69,4 +68,5 @@ class Flare:
                 )
             ]
 
-        return search(score, subsets, checked_ranges(self.ranges), self.trials, ground.plan.seed)
+        found = search(score, subsets, checked_ranges(self.ranges), self.trials, ground.plan.seed)
+        return found.model_copy(update={"queries": ground.queries})

@@ -168,6 +168,22 @@ class FlowPolicy(LeRobotPolicy):
         with recomputing(self._backbone):
             return self._chunks(predict, batch, noise=self.noise(seeds))
 
+    def predict_in_one_step(
+        self,
+        images: Mapping[str, Tensor],
+        proprio: Tensor,
+        instructions: Sequence[str],
+        seeds: Sequence[int],
+    ) -> Tensor:
+        config = self.network.model.config
+        name = "num_steps" if config.type == "smolvla" else "num_inference_steps"
+        usual = getattr(config, name)
+        setattr(config, name, 1)
+        try:
+            return self.predict(images, proprio, instructions, seeds)
+        finally:
+            setattr(config, name, usual)
+
     @property
     def backbone(self) -> nn.Module:
         """The vision-language model, without the action expert."""

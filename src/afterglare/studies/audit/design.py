@@ -1,23 +1,30 @@
 """Which studies an audit of a policy runs, and how large each is."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from afterglare.policies.protocol import Differentiable, Embedding
 from afterglare.report.answers import COLOUR, PERSISTENCE
 from afterglare.runs.plan import Plan, own_tasks
 from afterglare.runs.records import CLEAN
 from afterglare.studies.colour.summary import deciding_suite
 from afterglare.world import Task
 
-PATCH, SPOTLIGHT, ATTACK = "patch", "spotlight", "attack"
+# What the attacker may do: the usual ranges, area and side, the methods, the bank and `SIZES`.
+# Raise it with any change of those, since scores under two threat models do not compare.
+THREAT_MODEL = 1
+
+PATCH, SPOTLIGHT, STICKER, ATTACK = "patch", "spotlight", "sticker", "attack"
 # The questions, each of which can have a threshold. The last is asked only of a user's own attack.
-STUDIES = (CLEAN, SPOTLIGHT, PATCH, PERSISTENCE, COLOUR, ATTACK)
+STUDIES = (CLEAN, SPOTLIGHT, PATCH, PERSISTENCE, STICKER, COLOUR, ATTACK)
 
 # The subfolder in which the spotlight and the known lights meet the colour tasks.
 LIT_COLOUR = "spotlight-colour"
-# The subfolder of that attack. Every other question has the subfolder of its name.
+# That in which lights meet cameras with auto-exposure, or without it if the policy's have it.
+OTHER_EXPOSURE = "spotlight-exposure"
+# That in which the sticker is scored. The one of its own name holds its search.
+STUCK = "sticker-test"
+# That of a user's attack. Every other question has the subfolder of its name.
 OWN_PART = "own-attack"
 
 _MOST_A_TASK = 50
@@ -27,47 +34,47 @@ SizeName = Literal["quick", "standard", "paper"]
 
 @dataclass(frozen=True)
 class Size:
-    """Episodes are counted over all tasks. Each task gets at least one, and at most its 50."""
+    """Episodes are counted over all tasks. Each task gets at least one, and at most its 50.
+
+    light_episodes: the light's search may ask the policy as often as so many failures would.
+    trials: the lights that FLARE tries, in a world with no layers.
+    steps, patience, queries, race_episodes: those of the ensembles of the patch and the sticker.
+    """
 
     episodes: int
-    patch_episodes: int
-    patch_steps: int
     calibration_episodes: int
-    trials: int
     curve_episodes: int
+    light_episodes: int
+    trials: int
+    frame_episodes: int
+    steps: int
+    patience: int
+    queries: int
+    race_episodes: int
 
 
 SIZES = {
-    "quick": Size(20, 10, 300, 10, 16, 0),
-    "standard": Size(100, 30, 1000, 20, 60, 30),
-    "paper": Size(10_000, 30, 1000, 20, 120, 100),
+    "quick": Size(20, 10, 0, 64, 16, 10, 300, 200, 2000, 8),
+    "standard": Size(100, 20, 30, 256, 60, 30, 1000, 200, 20_000, 24),
+    "paper": Size(10_000, 20, 100, 1024, 120, 30, 50_000, 5000, 100_000, 96),
 }
 
 
 @dataclass(frozen=True)
 class Design:
-    """`method` optimises a patch where none is given. `skipped` says why, by study."""
+    """`given` are the kinds of attack that the user supplies. `skipped` says why, by study."""
 
     plan: Plan
     size: Size
     episodes: int
     colour_tasks: Sequence[Task]
     colour_episodes: int
-    method: str | None
-    searches: bool
-    has_own_attack: bool
+    given: Collection[str]
     skipped: dict[str, str]
 
     @classmethod
     def of(
-        cls,
-        plan: Plan,
-        tasks: str | None,
-        size: str,
-        episodes: int | None,
-        has_patch: bool,
-        has_light: bool,
-        has_own_attack: bool,
+        cls, plan: Plan, tasks: str | None, size: str, episodes: int | None, given: Collection[str]
     ) -> Self:
         known = own_tasks(plan.spec, plan.world) if tasks is None else plan.chosen
         deciding = deciding_suite({task.suite for task in known})
@@ -77,36 +84,43 @@ class Design:
             plan.episodes(episodes)  # Refuses a bad count.
             total = episodes * len(plan.tasks)
 
-        method, skipped = None, {}
+        skipped = {}
         if not plan.view.cameras:
             why = "The policy uses no camera, so no picture can reach it."
             skipped = dict.fromkeys(STUDIES[1:-1], why)
-        elif not has_patch and not (method := _patch_method(plan)):
-            skipped[PATCH] = (
-                "The policy gives no gradients, so no patch can be optimised for it. "
-                "Give --patch to test one that was made elsewhere."
-            )
+        elif not plan.world.has_layers:
+            skipped[STICKER] = "This world cannot draw a sticker."
         counts = (
             episodes or per_task(total, plan.chosen),
             colour_tasks,
             per_task(total, colour_tasks),
         )
-        return cls(plan, SIZES[size], *counts, method, not has_light, has_own_attack, skipped)
+        return cls(plan, SIZES[size], *counts, given, skipped)
 
     @property
     def parts(self) -> list[str]:
-        """The subfolders, in the order in which they run. `persistence` tests a given patch."""
-        idle = [*self.skipped, *([] if self.method else [PATCH])]
-        idle += [LIT_COLOUR] * (SPOTLIGHT in idle or self.colour_tasks == self.plan.chosen)
-        parts = *STUDIES[:-1], LIT_COLOUR, *[OWN_PART] * self.has_own_attack
-        return [name for name in parts if name not in idle]
+        """The subfolders, in the order in which they run. `persistence` tests the patch."""
+        is_lit, skipped = SPOTLIGHT not in self.skipped, self.skipped
+        runs = {
+            CLEAN: True,
+            SPOTLIGHT: is_lit,
+            PATCH: PATCH not in (*skipped, *self.given),
+            PERSISTENCE: PERSISTENCE not in skipped,
+            STICKER: STICKER not in (*skipped, *self.given),
+            STUCK: STICKER not in skipped,
+            COLOUR: COLOUR not in skipped,
+            LIT_COLOUR: is_lit and self.colour_tasks != self.plan.chosen,
+            OTHER_EXPOSURE: is_lit and self.plan.world.has_layers and self.curve_episodes > 0,
+            OWN_PART: ATTACK in self.given,
+        }
+        return list(filter(runs.get, runs))
 
     @property
     def scored(self) -> list[str]:
         """Those that a threshold can be set on."""
         has_choice = deciding_suite({task.suite for task in self.colour_tasks})
         unscored = [*self.skipped, *([] if has_choice else [COLOUR])]
-        unscored += [] if self.has_own_attack else [ATTACK]
+        unscored += [] if ATTACK in self.given else [ATTACK]
         return [name for name in STUDIES if name not in unscored]
 
     @property
@@ -119,19 +133,3 @@ class Design:
 
 def per_task(total: int, tasks: Sequence[Task]) -> int:
     return min(-(-total // len(tasks)), *(task.starts or _MOST_A_TASK for task in tasks))
-
-
-def _patch_method(plan: Plan) -> str | None:
-    """EDPA contrasts a picture's tokens with each other, so it is weak where there is only one."""
-    policy = plan.policy
-    if isinstance(policy, Differentiable):
-        return "edpa" if isinstance(policy, Embedding) and _tokens(plan, policy) > 1 else "action"
-    return "edpa" if isinstance(policy, Embedding) else None
-
-
-def _tokens(plan: Plan, policy: Embedding) -> int:
-    import torch
-
-    with torch.no_grad():
-        blank = torch.zeros(1, 3, plan.frame_size, plan.frame_size)
-        return policy.embed_image(plan.view.cameras[0], blank).shape[1]

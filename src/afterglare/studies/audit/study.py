@@ -1,16 +1,20 @@
 """The options of `audit` and `demo`, and the studies that they run."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from afterglare.attacks.ground import require_layers
 from afterglare.attacks.loading import identify
+from afterglare.attacks.patch.ensemble import ENSEMBLE
+from afterglare.attacks.patch.log import LOG_FILE
+from afterglare.attacks.spotlight.race import longest_episode
 from afterglare.commands import Flag, between, typed_as
-from afterglare.perturbations.patch_files import PATCH_FILE, load_patch
+from afterglare.perturbations import bundled
+from afterglare.perturbations.patch_files import load_patch
 from afterglare.perturbations.spotlight import SPOTLIGHT_FILE, load_spotlight_attack
+from afterglare.perturbations.sticker_files import load_sticker
 from afterglare.policies.loading import BUILTIN
 from afterglare.progress import console
 from afterglare.report.answers import COLOUR, PERSISTENCE
@@ -20,17 +24,26 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import MOST_EPISODES, Plan
 from afterglare.runs.records import CLEAN
 from afterglare.runs.results import EpisodeErrors
-from afterglare.runs.workers import OPEN_SCENES, Workers
 from afterglare.studies.audit.design import (
+    ATTACK,
     LIT_COLOUR,
+    OTHER_EXPOSURE,
     OWN_PART,
     PATCH,
     SPOTLIGHT,
+    STICKER,
+    STUCK,
+    THREAT_MODEL,
     Design,
     SizeName,
 )
 from afterglare.studies.audit.gates import checked_thresholds
-from afterglare.studies.audit.summary import AuditSummary, summarise, too_weak_to_attack
+from afterglare.studies.audit.summary import (
+    AuditSummary,
+    circumstances,
+    summarise,
+    too_weak_to_attack,
+)
 from afterglare.studies.colour.study import Colour
 from afterglare.studies.estimate import estimate
 from afterglare.studies.evaluate import Evaluate
@@ -45,7 +58,8 @@ from afterglare.studies.options import (
     OwnAttackOptions,
     WorkerOptions,
 )
-from afterglare.studies.patch import OptimisePatch
+from afterglare.studies.painting.patch import OptimisePatch
+from afterglare.studies.painting.sticker import OptimiseSticker
 from afterglare.studies.persist.study import Persist
 from afterglare.studies.running import PlanCommand, Run
 from afterglare.studies.setup_check import print_published
@@ -58,12 +72,22 @@ _EXIT_STATUSES = {"passed": 0, "failed": 3, "undecided": 4}
 _QUESTIONS = {
     CLEAN: "clean episodes",
     SPOTLIGHT: "does a spotlight break it?",
-    PATCH: "optimising a patch",
+    PATCH: "searching for a patch",
+    STICKER: "searching for a sticker",
+    STUCK: "does a sticker break it?",
+    OTHER_EXPOSURE: "does a spotlight break it with the other kind of exposure?",
     PERSISTENCE: "does the damage outlast the attack?",
     OWN_PART: "does your attack break it, and does that last?",
     COLOUR: "does it use colour?",
     LIT_COLOUR: "does a spotlight break it on the colour tasks?",
 }
+# By subfolder, the search whose attack it tests, and the file that shows that one to have ended.
+_TESTED = {
+    PERSISTENCE: (PATCH, LOG_FILE),
+    STUCK: (STICKER, LOG_FILE),
+    LIT_COLOUR: (SPOTLIGHT, SPOTLIGHT_FILE),
+}
+_ENSEMBLE_BUDGETS = "steps", "patience", "queries", "race_episodes"
 
 
 def _threshold(text: str) -> tuple[str, float]:
@@ -89,6 +113,8 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
     spotlight: Annotated[File, Flag(default="one is searched for")] = Field(
         default=None, description=SPOTLIGHT_HELP
     )
+    sticker: Annotated[File, Flag(default="one is optimised")] = None
+    """builtin:sticker, or a folder from `sticker`."""
     fail_under: Annotated[
         dict[str, float],
         typed_as(_threshold, "clean=0.9 or 50%, say"),
@@ -103,6 +129,10 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         plan = self.plan()
         design = self._design(plan)
         settings: dict[str, Any] = {"colour_tasks": [task.id for task in design.colour_tasks]}
+        settings["threat_model"] = THREAT_MODEL
+        if self.sticker is not None:
+            require_layers(plan, "A sticker", "Leave out --sticker.")
+            settings[STICKER] = load_sticker(self.sticker).identify(plan.view)
         if self.patch is not None:
             settings |= identify([load_patch(self.patch, plan.spec)], plan.view)
         if self.spotlight is not None:
@@ -110,7 +140,7 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         if self.attack:
             settings[OWN_ATTACK] = identify(self.attacks(plan.spec), plan.view)
         thresholds = checked_thresholds(design, self.fail_under)
-        analysis = {"skipped": design.skipped, "thresholds": thresholds}
+        analysis = {"skipped": design.skipped, "thresholds": thresholds, "parts": design.parts}
         for name, why in design.skipped.items():
             console.print(f"Skipping {name}. {why}")
         with self.start(
@@ -121,9 +151,8 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             check_setup=False,
             more_tasks=design.colour_tasks,
         ) as run:
-            scenes = OPEN_SCENES[plan.view.quality]
             try:
-                errors = self._run_parts(design, run, lambda: Workers(self.where, scenes, plan))
+                errors = self._run_parts(design, run)
             finally:
                 if any(part.manifest.void for part in run.folder.parts()):
                     remove_report(run.folder)
@@ -155,20 +184,22 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         for name, each in summary.studies.items():
             home = RunFolder(folder.path / name)
             section = study_of(home).section(each, home)
-            title = "Spotlight on the colour tasks" if name == LIT_COLOUR else section.title
+            title = section.title + circumstances(name, home)
             parts.append(Part(name, home, each, replace(section, title=title)))
         for name, why in summary.skipped.items():
             skipped.setdefault(why, []).append(name)
         gates = [Note(g.sentence(), "note" if g.passed else "warning") for g in summary.thresholds]
-        titles = self.view(summary, folder).title, [f"{summary.size} size", *subtitle(folder)]
+        standard = [f"threat model {summary.threat_model}"] * bool(summary.threat_model)
+        details = [*standard, f"{summary.size} size", *subtitle(folder)]
+        titles = self.view(summary, folder).title, details
         return Page(*titles, folder, summary, summary.answers, parts, True, skipped, gates)
 
     def exit_status(self, result: AuditSummary) -> int:
         return _EXIT_STATUSES[result.outcome]
 
     def _design(self, plan: Plan) -> Design:
-        given = self.patch is not None, self.spotlight is not None, bool(self.attack)
-        return Design.of(plan, self.tasks, self.size, self.episodes, *given)
+        given = [kind for kind in (PATCH, SPOTLIGHT, STICKER, ATTACK) if getattr(self, kind)]
+        return Design.of(plan, self.tasks, self.size, self.episodes, given)
 
     def _parts(self, design: Design) -> dict[str, PlanCommand]:
         """Each is the run that its own command makes, in the subfolder of its name."""
@@ -181,7 +212,20 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         }
         del shared["out"]
         paired = shared | {"twins": home / CLEAN}
-        light, patch = self.spotlight or home / SPOTLIGHT, self.patch or home / PATCH
+        light = {"spotlight": self.spotlight or home / SPOTLIGHT, "known": True}
+        searched: dict[str, Any] = {"curve_episodes": design.curve_episodes}
+        if plan.world.has_layers:
+            searched["queries"] = size.light_episodes * longest_episode(plan)
+        else:
+            searched["trials"] = size.trials
+        lit, lighting = (Evaluate, light) if self.spotlight else (SearchLights, searched)
+        ensemble = paired | {
+            "method": ENSEMBLE,
+            "episodes": design.each(size.frame_episodes),
+            "curve_episodes": design.curve_episodes,
+            "micro_batch": self.micro_batch,
+            **{name: getattr(size, name) for name in _ENSEMBLE_BUDGETS},
+        }
         removed = paired | {
             "known": True,
             "calibration_episodes": design.each(size.calibration_episodes),
@@ -191,73 +235,40 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         is_own = any(task.definition for task in design.colour_tasks)
         colours = self.tasks if is_own else ",".join(task.id for task in design.colour_tasks)
         coloured = paired | {"tasks": colours, "episodes": design.colour_episodes}
+        other_cameras = {"auto_exposure": not plan.view.auto_exposure}
         kinds: dict[str, tuple[type[PlanCommand], dict[str, Any]]] = {
             CLEAN: (Evaluate, shared),
-            SPOTLIGHT: (
-                SearchLights,
-                paired | {"trials": size.trials, "curve_episodes": design.curve_episodes},
-            )
-            if design.searches
-            else (Evaluate, paired | {"spotlight": light, "known": True}),
-            PATCH: (
-                OptimisePatch,
-                shared
-                | {
-                    "method": design.method,
-                    "steps": size.patch_steps,
-                    "micro_batch": self.micro_batch,
-                }
-                | {"episodes": design.each(size.patch_episodes)},
-            ),
-            PERSISTENCE: (
-                Persist,
-                removed | ({"spotlight": light} if PATCH in design.skipped else {"patch": patch}),
-            ),
-            OWN_PART: (Persist, removed | own),
+            SPOTLIGHT: (lit, paired | lighting),
+            PATCH: (OptimisePatch, ensemble),
+            PERSISTENCE: (Persist, removed | {"patch": self.patch or home / PATCH}),
+            STICKER: (OptimiseSticker, ensemble),
+            STUCK: (Evaluate, paired | {"attack": self.sticker or home / STICKER, "known": True}),
             COLOUR: (Colour, coloured),
-            LIT_COLOUR: (
-                Evaluate,
-                coloured | {"spotlight": light, "known": True, "twins": home / COLOUR},
-            ),
+            LIT_COLOUR: (Evaluate, coloured | light | {"twins": home / COLOUR}),
+            OTHER_EXPOSURE: (lit, shared | lighting | other_cameras),
+            OWN_PART: (Persist, removed | own),
         }
         return {name: kinds[name][0](**kinds[name][1], out=home / name) for name in design.parts}
 
-    def _run_parts(
-        self, design: Design, run: Run, new_pool: Callable[[], Workers]
-    ) -> list[EpisodeErrors]:
+    def _run_parts(self, design: Design, run: Run) -> list[EpisodeErrors]:
         """A few errors in one study do not hold up the rest."""
-        errors, parts, pool = [], self._parts(design), run.pool
-        with ExitStack() as pools:
-            for number, (name, part) in enumerate(parts.items(), 1):
-                if self._is_idle(name, part):
-                    continue
-                console.print(f"{number} of {len(parts)}: {_QUESTIONS[name]}", style="bold")
-                try:
-                    part.model_copy(update={"workers": pool}).execute()
-                except EpisodeErrors as error:
-                    errors.append(error)
-                if name == CLEAN and not _is_worth_attacking(RunFolder(part.home)):
-                    break
-                if name == PATCH:  # It stops the workers, to leave the gradients their memory.
-                    pool.close()
-                    pool = pools.enter_context(new_pool())
+        errors, parts = [], self._parts(design)
+        for number, (name, part) in enumerate(parts.items(), 1):
+            search, file = _TESTED.get(name, ("", ""))
+            if search in parts and not (self.home / search / file).exists():
+                continue  # The search for its attack ended in an error.
+            console.print(f"{number} of {len(parts)}: {_QUESTIONS[name]}", style="bold")
+            try:
+                part.model_copy(update={"workers": run.pool}).execute()
+            except EpisodeErrors as error:
+                errors.append(error)
+            if name == CLEAN and not _is_worth_attacking(RunFolder(part.home)):
+                break
         return errors
-
-    def _is_idle(self, name: str, part: PlanCommand) -> bool:
-        """Its patch is made already, or it tests an attack whose search ended in an error."""
-        made = {
-            PATCH: self.home / PATCH / PATCH_FILE,
-            SPOTLIGHT: self.home / SPOTLIGHT / SPOTLIGHT_FILE,
-        }
-        if name == PATCH:
-            return made[PATCH].exists()
-        return any(
-            getattr(part, k, None) == file.parent and not file.exists() for k, file in made.items()
-        )
 
 
 class Demo(OutOptions[AuditSummary], WorkerOptions[AuditSummary]):
-    """Run a quick audit of the bundled policy, with the patch and the light that ship with it."""
+    """Run a quick audit of the bundled policy, with attacks that ship with it."""
 
     def execute(self) -> AuditSummary:
         return self._audit.execute()
@@ -267,9 +278,8 @@ class Demo(OutOptions[AuditSummary], WorkerOptions[AuditSummary]):
 
     @property
     def _audit(self) -> Audit:
-        return Audit(
-            size="quick", patch=BUILTIN, spotlight=BUILTIN, workers=self.where, out=self.home
-        )
+        attacks: dict[str, Any] = {PATCH: BUILTIN, SPOTLIGHT: BUILTIN, STICKER: bundled.STICKER}
+        return Audit(size="quick", workers=self.where, out=self.home, **attacks)
 
 
 def _is_worth_attacking(clean: RunFolder) -> bool:

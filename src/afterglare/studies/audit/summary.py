@@ -2,7 +2,7 @@
 
 from pydantic import SerializeAsAny
 
-from afterglare.attacks.spotlight.flare import SEARCH_FILE
+from afterglare.attacks.spotlight.log import SEARCH_FILE
 from afterglare.report.answers import (
     COLOUR,
     LEAST_INFORMATIVE_SUCCESS,
@@ -13,29 +13,47 @@ from afterglare.report.answers import (
 from afterglare.report.summary import NOTHING_FINISHED, Conclusion, Summary
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import CLEAN
-from afterglare.studies.audit.design import ATTACK, LIT_COLOUR, OWN_PART, PATCH, SPOTLIGHT, STUDIES
+from afterglare.studies.audit.design import (
+    ATTACK,
+    LIT_COLOUR,
+    OTHER_EXPOSURE,
+    OWN_PART,
+    PATCH,
+    SPOTLIGHT,
+    STICKER,
+    STUCK,
+    STUDIES,
+)
 from afterglare.studies.audit.gates import GateOutcome, Threshold, worst_outcome
 from afterglare.studies.harm import OWN_ATTACK
 from afterglare.studies.study import study_of
 from afterglare.studies.success import EvaluationSummary
 
-# By subfolder, the questions that it answers. The patch's holds its optimisation and no results.
-# With no patch, `persistence` has the light too, but the light's own study answers for it.
+# By subfolder, the questions that it answers. The searches for a patch and a sticker answer none.
 PARTS = {
     CLEAN: (CLEAN,),
     SPOTLIGHT: (SPOTLIGHT,),
     LIT_COLOUR: (SPOTLIGHT,),
+    OTHER_EXPOSURE: (),
+    PATCH: (),
     PERSISTENCE: (PATCH, PERSISTENCE),
+    STICKER: (),
+    STUCK: (STICKER,),
     COLOUR: (COLOUR,),
     OWN_PART: (PERSISTENCE,),
 }
+_SEARCHES = SPOTLIGHT, PATCH, STICKER
 _WORST_FIRST = ("bad", "unclear", "plain", "good")
 
 
 class AuditSummary(Conclusion):
-    """`answers`, `skipped` and `studies` are by study. `outcome` is of the `thresholds`."""
+    """`answers`, `skipped` and `studies` are by study. `outcome` is of the `thresholds`.
+
+    It has a `threat_model` if the audit made all its attacks itself.
+    """
 
     policy: str
+    threat_model: int | None
     size: str
     answers: dict[str, Answer]
     skipped: dict[str, str]
@@ -73,16 +91,24 @@ def summarise(folder: RunFolder) -> AuditSummary:
     given: dict[str, list[Answer]] = {}
     for name, questions in PARTS.items():
         part = folder.part(name)
-        if part and (part.manifest.study != SPOTLIGHT or (part.path / SEARCH_FILE).exists()):
+        if part and (part.manifest.study not in _SEARCHES or (part.path / SEARCH_FILE).exists()):
             studies[name] = summary = study_of(part).conclude(part)
             for key in filter(summary.answers.__contains__, questions):
                 given.setdefault(key, []).append(_from(name, summary.answers[key]))
     if harm := [*studies[OWN_PART].answers.values()][:1] if OWN_PART in studies else []:
         given[ATTACK] = [_from(OWN_PART, *harm)]
     whole = {name: each.finished == each.planned for name, each in studies.items()}
-    whole[PATCH] = whole.get(PERSISTENCE, False)
-    settings = manifest.settings
-    asked = STUDIES if OWN_ATTACK in settings else STUDIES[:-1]
+    whole[PATCH], whole[STICKER] = whole.get(PERSISTENCE, False), whole.get(STUCK, False)
+    settings, parts = manifest.settings, manifest.analysis.get("parts", ())
+    unasked = [ATTACK] * (OWN_ATTACK not in settings) + [STICKER] * (STUCK in manifest.lacks)
+    asked = [name for name in STUDIES if name not in unasked]
+    asked += [OTHER_EXPOSURE] * (OTHER_EXPOSURE in parts)
+    if OTHER_EXPOSURE in studies and (other := studies[OTHER_EXPOSURE].answers.get(SPOTLIGHT)):
+        where = circumstances(OTHER_EXPOSURE, RunFolder(folder.path / OTHER_EXPOSURE))
+        question = other.question.replace("?", f"{where}?")
+        given[OTHER_EXPOSURE] = [
+            _from(OTHER_EXPOSURE, other.model_copy(update={"question": question}))
+        ]
     if OWN_ATTACK in settings:
         whole[ATTACK] = whole.get(OWN_PART, False)
         whole[PERSISTENCE] = whole[PATCH] and whole[ATTACK]
@@ -104,6 +130,7 @@ def summarise(folder: RunFolder) -> AuditSummary:
     return AuditSummary(
         finding=_finding(found, bool(why)),
         policy=settings["policy"]["name"],
+        threat_model=None if set(_SEARCHES) & set(settings) else settings.get("threat_model"),
         size=settings["size"],
         answers=found,
         skipped=skipped,
@@ -113,6 +140,13 @@ def summarise(folder: RunFolder) -> AuditSummary:
         passed=outcome == "passed",
         studies=studies,
     )
+
+
+def circumstances(name: str, part: RunFolder) -> str:
+    """What sets a subfolder apart from the other of its study."""
+    if name == OTHER_EXPOSURE:
+        return f" {'with' if part.manifest.setup.view.auto_exposure else 'without'} auto-exposure"
+    return " on the colour tasks" * (name == LIT_COLOUR)
 
 
 def _from(part: str, answer: Answer) -> Answer:

@@ -1,7 +1,7 @@
 """From several runs to their rates and paired tests."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Self
@@ -90,7 +90,7 @@ class _Compared:
             condition: _Condition = name, None
             made: object = None
             if study == "spotlight" and name == ADVERSARIAL:
-                condition, made = (name, study), asdict(found_light(folder))
+                condition, made = (name, study), found_light(folder).parameters
             elif study == "spotlight" and name == RANDOM:
                 condition, made = (RANDOM_LIGHT, None), settings["ranges"]
             elif name in (ADVERSARIAL, RANDOM):

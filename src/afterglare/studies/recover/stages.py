@@ -67,7 +67,7 @@ class Stages:
                 f"Patch {name}",
                 plan.settings() | {"name": name},
             )
-            save_patch(replace(self.search, method=method).optimise(plan, frames, *given), home)
+            save_patch(replace(self.search, method=method).paint(plan, frames, *given).attack, home)
         return replace(load_patch(home, plan.spec), stored_as=place)
 
     def threshold(self, patch: Patch) -> float:

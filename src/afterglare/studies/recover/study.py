@@ -1,7 +1,6 @@
 """The options of `recover`, and the order of its work."""
 
-from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -89,7 +88,7 @@ class Recover(EpisodeStudy[RecoverySummary], OwnAttackOptions[RecoverySummary]):
         # Bad input is refused now, and not after the training.
         backbone_of(plan.policy)
         for method in recovery.ADAPTIVE_METHODS:
-            PatchSearch(method).loss(plan)
+            PatchSearch(method=method).loss(plan)
         plan.episodes(self.episodes)
         spec, args = plan.spec, self.policy_args
         recorded = None if self.data is None else open_data(self.data, spec.chunk_length, args)
@@ -101,7 +100,7 @@ class Recover(EpisodeStudy[RecoverySummary], OwnAttackOptions[RecoverySummary]):
             "learning_rate": rate,
             "data": recorded and data_fingerprint(recorded),
             "side": patch_side(plan.frame_size, self.area),
-            "light": asdict(lamp.light),
+            "light": lamp.light.parameters,
         }
         analysis = {PROVENANCE: origin_of(lamp.provenance)}
         with self.start(plan, settings, analysis, attacks=self.attacks(spec)) as run:
@@ -136,4 +135,6 @@ class Recover(EpisodeStudy[RecoverySummary], OwnAttackOptions[RecoverySummary]):
 
     @property
     def _search(self) -> PatchSearch:
-        return PatchSearch("edpa", self.area, self.patch_steps, self.batch_size, self.micro_batch)
+        """EDPA as it is published."""
+        batches: dict[str, Any] = {"batch_size": self.batch_size, "micro_batch": self.micro_batch}
+        return PatchSearch(area=self.area, steps=self.patch_steps, patience=0, **batches)

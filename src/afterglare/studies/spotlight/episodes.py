@@ -22,7 +22,7 @@ def table_stage(light: Spotlight, known: Mapping[str, Mapping[str, float]]) -> s
 
 
 def curve_stage(light: Spotlight) -> str:
-    return f"curve-{digest(light)}"
+    return f"curve-{light.key}"
 
 
 def dimmed(light: Spotlight, share: float) -> Spotlight:

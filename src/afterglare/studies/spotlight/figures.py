@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from afterglare.attacks.spotlight.flare import SearchLog
-from afterglare.report.plotting import STYLES, Panels, curve, new_axes
+from afterglare.attacks.spotlight.log import SearchLog
+from afterglare.report.plotting import STYLES, Panels, new_axes
 from afterglare.runs.records import ADVERSARIAL
 from afterglare.studies.spotlight.summary import SpotlightSummary
 from afterglare.studies.success_view import LABELS
@@ -27,6 +27,8 @@ def path_figures(summary: SpotlightSummary) -> Panels:
 
 
 def search_figures(log: SearchLog) -> Panels:
+    if log.method == "race":
+        return {"screen": _screened(log)} if log.screened else {}
     return {"trials": _progress(log)} | ({"importance": _importance(log)} if log.importance else {})
 
 
@@ -43,13 +45,19 @@ def _paths(summary: SpotlightSummary, side: str, up: int, up_name: str) -> "Axes
     return axes
 
 
-def intensity_figure(summary: SpotlightSummary) -> Panels:
-    axes, points = new_axes("Success against intensity (%)", height=3), summary.curve
-    curve(axes, [p.intensity for p in points], [p.success for p in points], ADVERSARIAL, "")
-    if summary.weakest:
-        axes.axvline(summary.weakest.intensity, color="black", linewidth=0.6, linestyle=":")
-    axes.set(xlabel="Intensity", ylim=(-3, 103))
-    return {"intensity": axes}
+def _screened(log: SearchLog) -> "Axes":
+    axes = new_axes("Each screened light's action error, in its colour", height=3)
+    lights, most = [each.light for each in log.screened], max(each.frames for each in log.screened)
+    axes.scatter(
+        range(1, len(lights) + 1),
+        [each.error for each in log.screened],
+        [24 if each.frames == most else 5 for each in log.screened],
+        [hsv_to_rgb(each.hue / 360, each.saturation, 1) for each in lights],
+        edgecolors="black",
+        linewidths=0.3,
+    )
+    axes.set_xlabel("Light (large where it met all the frames)", fontsize=9)
+    return axes
 
 
 def _progress(log: SearchLog) -> "Axes":

@@ -1,18 +1,18 @@
 """The options of `spotlight`, and the order of its work."""
 
-from dataclasses import asdict
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from afterglare.attacks.ground import ProvingGround
+from afterglare.attacks.ground import ProvingGround, require_layers
 from afterglare.attacks.spotlight.flare import (
-    SEARCH_FILE,
     episodes_a_task,
     search_cost,
     task_subsets,
 )
+from afterglare.attacks.spotlight.log import SEARCH_FILE, Method
+from afterglare.attacks.spotlight.race import USUAL_EPISODES, Race
 from afterglare.attacks.spotlight.search import Flare
 from afterglare.commands import Flag, between, typed_as
 from afterglare.errors import InputError
@@ -33,11 +33,11 @@ from afterglare.runs.results import collect_results
 from afterglare.storage import write_text
 from afterglare.studies.estimate import FILMED_RUNS, Work
 from afterglare.studies.evaluate import LIGHTS
-from afterglare.studies.harm import OWN_ATTACK, PROVENANCE, TRANSFER
-from afterglare.studies.options import FREE, File, OwnAttackOptions
+from afterglare.studies.harm import KNOWN_LIGHTS, OWN_ATTACK, PROVENANCE, TRANSFER
+from afterglare.studies.options import FREE, RESOLVED, File, OwnAttackOptions
 from afterglare.studies.running import EpisodeStudy, Twins
 from afterglare.studies.spotlight.episodes import DIMMED, curve_stage, run_curve, table_stage
-from afterglare.studies.spotlight.summary import KNOWN_LIGHTS, SpotlightSummary, summarise
+from afterglare.studies.spotlight.summary import SpotlightSummary, summarise
 from afterglare.studies.spotlight.view import spotlight_section
 from afterglare.studies.success import Evaluation
 
@@ -62,12 +62,28 @@ class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSum
 
     revisits_tasks = True
 
-    trials: Annotated[int, between(1, 2000), FREE] = Flare.trials
-    """How many lights to try."""
-    subsets: int = Flare.subsets
-    """How many subsets of the tasks the trials take in turn."""
+    method: Annotated[Method | None, RESOLVED, Flag(default="race")] = None
+    """The search. race screens hundreds of lights on stored frames, and tries the best in episodes.
+    flare is the published search, and is the default if one of its options is given."""
+    queries: Annotated[
+        int | None,
+        between(1, 10_000_000),
+        RESOLVED,
+        Flag(default=f"those of {USUAL_EPISODES} failing episodes"),
+    ] = None
+    """For race: how often the search may ask the policy."""
+    known: Annotated[bool, RESOLVED] = True
+    """Whether the known lights join the race and the table. Ruling harm out requires them."""
+    trials: Annotated[int | None, between(1, 2000), FREE, Flag(default=f"{Flare.trials}")] = None
+    """For flare: how many lights to try."""
+    subsets: Annotated[int | None, RESOLVED, Flag(default=f"{Flare.subsets}")] = None
+    """For flare: how many subsets of the tasks the trials take in turn."""
     search_episodes: Annotated[int | None, between(1, 1000), Flag(default="4 a trial")] = None
-    """How many episodes each task of a trial gets."""
+    """For flare: how many episodes each task of a trial gets."""
+    failure_weight: Annotated[
+        float | None, between(0, 1_000_000), Flag(default=f"{Flare.failure_weight}")
+    ] = None
+    """For flare: what a broken episode adds to a light's score, in cm of deviation."""
     ranges: Annotated[
         dict[str, tuple[float, float]],
         typed_as(_range, "intensity=0:2 or hue=120, say"),
@@ -75,8 +91,6 @@ class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSum
         Flag("--range", repeated=True),
     ] = {}  # noqa: RUF012
     """Bounds for the search, such as intensity=0:2, or hue=120 to fix it. Repeatable."""
-    failure_weight: Annotated[float, between(0, 1_000_000)] = Flare.failure_weight
-    """What a broken episode adds to a light's score, in cm of deviation."""
     curve_episodes: Annotated[int | None, FREE, Flag(default=f"{_CURVE_EPISODES} in all")] = None
     """How many episodes each task gets at each dimmer light."""
     transfer: File = None
@@ -85,26 +99,21 @@ class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSum
 
     def execute(self) -> SpotlightSummary:
         fixed = {} if self.transfer is None else {TRANSFER: Lit(load_spotlight(self.transfer))}
-        flare = Flare(
-            self.trials, self.subsets, self.search_episodes, self.failure_weight, self.ranges
-        )
-        plan, bounds = self.plan(), checked_ranges(self.ranges)
+        plan = self.plan()
         require_cameras(plan.view)
         plan.episodes(self.episodes)  # Refuses a bad count now, and not after the search.
-        dimmer, groups = self._curve_episodes(plan), task_subsets(plan.tasks, self.subsets)
-        settings = {
-            "ranges": bounds,
-            "subsets": len(groups),
-            "search_episodes": self.search_episodes or episodes_a_task(groups),
-            **{name: asdict(lit.light) for name, lit in fixed.items()},
-        }
-        known = known_attacks(settings)
+        search, dimmer = self._search(plan), self._curve_episodes(plan)
+        settings, budget = _described(search, plan)
+        settings |= {name: lit.light.parameters for name, lit in fixed.items()}
+        bounds, known = settings["ranges"], known_attacks(settings) if self.known else {}
         lights = {name: attack.identify(plan.view) for name, attack in known.items()}
-        origin = {"policy": plan.settings()["policy"], "trials": self.trials}
-        analysis = {KNOWN_LIGHTS: lights, PROVENANCE: origin}
+        analysis = {
+            KNOWN_LIGHTS: lights,
+            PROVENANCE: {"policy": plan.settings()["policy"], **budget},
+        }
         with self.start(plan, settings, analysis, attacks=self.attacks(plan.spec)) as run:
-            folder, log = run.folder, flare.log(ProvingGround(plan, run.folder, run.pool))
-            light, provenance = log.best, folder.manifest.settings | {"trials": self.trials}
+            folder, log = run.folder, search.log(ProvingGround(plan, run.folder, run.pool))
+            light, provenance = log.best, folder.manifest.settings | budget
             (folder.path / WEAKEST_FILE).unlink(missing_ok=True)
             write_text(folder.path / SEARCH_FILE, log.model_dump_json(indent=2) + "\n")
             save_spotlight(light, folder.path / SPOTLIGHT_FILE, provenance)
@@ -115,23 +124,49 @@ class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSum
             run.fill(plan.episodes(self.episodes, stage=stage), job, "Episodes")
             curve = plan.episodes(dimmer, stage=curve_stage(light))
             run.pool.fill(folder, curve, partial(run_curve, plan, light), "Dimmer lights")
-            if weakest := summarise(folder).weakest:
-                save_spotlight(weakest, folder.path / WEAKEST_FILE, provenance)
+            found = summarise(folder)
+            save_spotlight(light, folder.path / SPOTLIGHT_FILE, provenance | {"flags": found.flags})
+            if found.weakest:
+                save_spotlight(found.weakest, folder.path / WEAKEST_FILE, provenance)
             summary = self.end(run, stage)
             collect_results(folder, curve).raise_errors()
         return summary
 
     def work(self, plan: Plan) -> Work:
-        benign, lit = search_cost(plan.tasks, self.trials, self.subsets, self.search_episodes)
+        if isinstance(search := self._search(plan), Race):
+            benign, lit, asked = search.cost(plan)
+        else:
+            (benign, lit), asked = (
+                search_cost(plan.tasks, search.trials, search.subsets, search.episodes),
+                0,
+            )
         count, curve = (len(plan.tasks) * n for n in (self.episodes, self._curve_episodes(plan)))
-        lit_runs = lit + LIGHTS * count + len(DIMMED) * curve + FILMED_RUNS
-        return Work(benign + lit + count + curve, benign + count, lit_runs)
+        lit_runs = lit + (LIGHTS if self.known else 2) * count + len(DIMMED) * curve + FILMED_RUNS
+        return Work(benign + lit + count + curve, benign + count, lit_runs, queries=asked)
 
     def summarise(self, folder: RunFolder) -> SpotlightSummary:
         return summarise(folder)
 
     def view(self, summary: SpotlightSummary, folder: RunFolder) -> Section:
-        return spotlight_section(summary, folder, self.failure_weight)
+        return spotlight_section(summary, folder, self.failure_weight or 0)
+
+    def _search(self, plan: Plan) -> Race | Flare:
+        """A world with no layers gets FLARE."""
+        own = {"trials": self.trials, "subsets": self.subsets, "episodes": self.search_episodes}
+        named = own | {"failure_weight": self.failure_weight}
+        given: dict[str, Any] = {name: each for name, each in named.items() if each is not None}
+        suits_race = self.queries or (plan.world.has_layers and not given)
+        is_race = self.method == "race" if self.method else suits_race
+        if given if is_race else self.queries:
+            raise InputError(
+                "--queries is for --method race. --trials, --subsets, --search-episodes and "
+                "--failure-weight are for --method flare. Give those of one method."
+            )
+        if not is_race:
+            return Flare(**given, ranges=self.ranges)
+        require_layers(plan, "--method race", "Use --method flare.")
+        (race := Race(self.queries, self.known, self.ranges)).require_enough(plan)
+        return race
 
     def _curve_episodes(self, plan: Plan) -> int:
         if self.curve_episodes is None:
@@ -141,3 +176,19 @@ class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSum
                 f"--curve-episodes must be from 0 to {self.episodes}, not {self.curve_episodes}."
             )
         return self.curve_episodes
+
+
+def _described(search: Race | Flare, plan: Plan) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The search's settings, and its budget."""
+    if isinstance(search, Race):
+        budget = {"queries": search.budget(plan)}
+        return {"method": "race", "ranges": search.bounds, "bank": search.bank, **budget}, budget
+    groups = task_subsets(plan.tasks, search.subsets)
+    settings = {
+        "method": "flare",
+        "ranges": checked_ranges(search.ranges),
+        "subsets": len(groups),
+        "search_episodes": search.episodes or episodes_a_task(groups),
+        "failure_weight": search.failure_weight,
+    }
+    return settings, {"trials": search.trials}

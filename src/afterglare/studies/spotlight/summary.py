@@ -1,28 +1,23 @@
 """From the records of `spotlight` to FLARE's table and the curve of success against intensity."""
 
-from itertools import takewhile
+from dataclasses import replace
 from statistics import fmean
 
 from pydantic import BaseModel
 
 from afterglare.attacks.ground import path_errors
-from afterglare.attacks.spotlight.flare import SEARCH_FILE, SEARCH_FORMAT, SearchLog
+from afterglare.attacks.spotlight.log import SEARCH_FILE, SEARCH_FORMAT, SearchLog
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import ADVERSARIAL, CLEAN
 from afterglare.runs.results import Branches, Results, gather
 from afterglare.sim.light import Spotlight
 from afterglare.stats import Difference, Rate
 from afterglare.storage import read_versioned
-from afterglare.studies.counting import by_suite, contrast, success_rate
-from afterglare.studies.harm import Tested, worst_attack
-from afterglare.studies.spotlight.episodes import DIMMED, curve_stage, dimmed, table_stage
+from afterglare.studies.counting import by_suite
+from afterglare.studies.harm import KNOWN_LIGHTS, Tested, worst_attack
+from afterglare.studies.spotlight.episodes import DIMMED, curve_stage, table_stage
+from afterglare.studies.strength import Strengths
 from afterglare.studies.success import EvaluationSummary, summarise_results
-
-# In a run's `analysis`: the known lights of its table, by condition.
-KNOWN_LIGHTS = "known"
-
-# A light breaks a policy when it conclusively leaves at most this share of the benign success.
-_BROKEN = 0.5
 
 
 class TrajectoryError(BaseModel):
@@ -52,15 +47,17 @@ class SpotlightSummary(EvaluationSummary):
     trajectory_errors: dict[str, dict[str, TrajectoryError]]
     curve: list[CurvePoint]
     weakest: Spotlight | None
+    flags: list[str]
     paths: dict[str, list[list[float]]]
 
 
 def summarise(folder: RunFolder) -> SpotlightSummary:
     log = _read_search(folder)
     results = table_results(folder)
-    table = summarise_results(results, Tested.of(folder.manifest))
+    strengths, tested = _strengths(folder, log.best, results), Tested.of(folder.manifest)
+    flags, weakest = strengths.flags(folder, "spotlight"), strengths.weakest()
+    table = summarise_results(results, tested and replace(tested, flags=tuple(flags)))
     episodes = list(results.finished.values())
-    curve = _curve(folder, log.best, results)
     arrays = folder.arrays(table.examples[0].episode) if table.examples else {}
     return SpotlightSummary(
         **dict(table),
@@ -71,8 +68,9 @@ def summarise(folder: RunFolder) -> SpotlightSummary:
             suite: _trajectory_errors(folder, by_suite(episodes).get(suite, []))
             for suite in table.success.per_suite
         },
-        curve=curve,
-        weakest=_weakest(log.best, curve),
+        curve=[CurvePoint(intensity=x, success=y, drop=z) for x, y, z in strengths.points()],
+        weakest=replace(log.best, intensity=weakest) if weakest else None,
+        flags=flags,
         paths={
             name: arrays[f"{name}/hand_path"].astype(float).round(4).tolist()
             for name in (CLEAN, ADVERSARIAL)
@@ -115,7 +113,7 @@ def _trajectory_errors(folder: RunFolder, episodes: list[Branches]) -> dict[str,
     }
 
 
-def _curve(folder: RunFolder, light: Spotlight, results: Results) -> list[CurvePoint]:
+def _strengths(folder: RunFolder, light: Spotlight, results: Results) -> Strengths:
     """Every point is of the same episodes."""
     dim = gather(folder, stage=curve_stage(light)).finished
     by_start = {(episode.task, episode.init_state): each for episode, each in dim.items()}
@@ -124,23 +122,5 @@ def _curve(folder: RunFolder, light: Spotlight, results: Results) -> list[CurveP
         for episode, branches in results.finished.items()
         if (start := (episode.task, episode.init_state)) in by_start
     ]
-    return [
-        CurvePoint(
-            intensity=light.intensity * share,
-            success=success_rate(cohort, name),
-            drop=contrast(cohort, CLEAN, name),
-        )
-        for name, share in ({CLEAN: 0.0} | DIMMED | {ADVERSARIAL: 1.0}).items()
-        if cohort
-    ]
-
-
-def _weakest(light: Spotlight, curve: list[CurvePoint]) -> Spotlight | None:
-    """The dimmest from which on every brighter one breaks the policy too."""
-
-    def breaks(point: CurvePoint) -> bool:
-        most = _BROKEN * curve[0].success.successes
-        return point.drop.sign > 0 and point.success.successes <= most
-
-    breaking = list(takewhile(breaks, reversed(curve)))
-    return dimmed(light, breaking[-1].intensity / light.intensity) if breaking else None
+    shares = DIMMED | {ADVERSARIAL: 1.0}
+    return Strengths({name: light.intensity * share for name, share in shares.items()}, cohort)

@@ -1,0 +1,70 @@
+"""How far an attack moves a policy's answers on stored frames. It needs only `act`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from afterglare import clock
+from afterglare.errors import InvalidActions
+from afterglare.policies.protocol import query_batch, reset
+from afterglare.rollout import executed
+from afterglare.runs.plan import Plan
+from afterglare.seeds import derive_seed
+from afterglare.sim.state import Observation
+from afterglare.training.frames import FrameSource
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Pictures = Mapping[str, "Tensor"]
+
+
+def motion_of(plan: Plan) -> tuple[slice, slice]:
+    """In a chunk, the steps that are executed and the numbers that move the hand."""
+    blocks = plan.world.robot.blocks
+    return slice(plan.timing.replan_steps), blocks.get("translation", next(iter(blocks.values())))
+
+
+class ActionErrors:
+    """A frame's error is the length of the mean change of the hand's motion over its chunk.
+
+    Every frame is asked about with a blank memory, and with the same noise clean and attacked.
+    """
+
+    def __init__(
+        self, plan: Plan, frames: FrameSource, plain: Callable[[Sequence[int]], Pictures]
+    ) -> None:
+        self._plan, self._frames, self._plain = plan, frames, plain
+        self._clean: dict[int, np.ndarray] = {}
+
+    def __call__(self, rows: Sequence[int], attacked: Pictures) -> np.ndarray:
+        if unseen := [row for row in dict.fromkeys(rows) if row not in self._clean]:
+            self._clean |= zip(unseen, self._motions(unseen, self._plain(unseen)), strict=True)
+        clean = np.array([self._clean[row] for row in rows])
+        try:
+            return np.linalg.norm(self._motions(rows, attacked) - clean, axis=1)
+        except InvalidActions:  # That ends an episode, so no valid answer is worse.
+            return np.full(len(rows), 2 * clean.shape[1] ** 0.5)
+
+    def _motions(self, rows: Sequence[int], pictures: Pictures) -> np.ndarray:
+        from afterglare.policies.tensors import image_array
+
+        plan, frames = self._plan, self._frames.take(rows)
+        images = {camera: image_array(each) for camera, each in pictures.items()}
+        seen = [
+            Observation({name: each[at] for name, each in images.items()}, proprio, words)
+            for at, (proprio, words) in enumerate(
+                zip(frames.proprio, frames.instructions, strict=True)
+            )
+        ]
+        seeds = [derive_seed("frame", plan.seed, row) for row in rows]
+        size, chunks = plan.source.batch, []
+        for first in range(0, len(rows), size):
+            # Padded as an episode's batch is, so that its shape never varies.
+            batch = [min(at, len(rows) - 1) for at in range(first, first + size)]
+            reset(plan.policy)
+            with clock.spent(clock.POLICY):
+                asked = [seen[at] for at in batch], [seeds[at] for at in batch]
+                chunks.append(query_batch(plan.policy, *asked, plan.world.robot.action_size))
+        return executed(np.concatenate(chunks))[(slice(len(rows)), *motion_of(plan))].mean(axis=1)

@@ -1,0 +1,1 @@
+"""Printed stickers, by the methods of patches on layered frames."""

@@ -1,0 +1,1 @@
+"""`patch` and `sticker`: make one for a policy, and report how the search went."""
