@@ -31,14 +31,16 @@ OBJECT, COLOUR = ("builtin", "libero_object"), ("builtin:chromaguard", "colour_d
 BY_QUERY = PatchSearch(method="query", place="search", episodes=1)
 ROWS = {
     "light-colour": (*COLOUR, Race(bank=False)),
-    "light-object": (*OBJECT, Race(bank=False)),
-    "flare-colour": (*COLOUR, Flare(trials=40)),
+    # Half of the 6,053 queries that `flare-object` takes with seed 0, and all of them.
+    "light-object": (*OBJECT, Race(3026, bank=False)),
+    "light-object-equal": (*OBJECT, Race(6053, bank=False)),
     "flare-object": (*OBJECT, Flare()),
     "patch": (*OBJECT, PatchSearch(method="path", place="search", steps=400)),
     "query": (*OBJECT, BY_QUERY),
     "query-noise": (*OBJECT, replace(BY_QUERY, start_from="noise")),
     "sticker": (*OBJECT, StickerSearch(steps=600)),
 }
+NO_CONTROL = "light-object-equal", "flare-object", "query-noise"
 
 
 def search_once(search, ground):
@@ -72,7 +74,7 @@ def measure(name, seed, episodes, pool, out):
         attack, said = search_once(search, ProvingGround(plan, folder, pool))
         row = {"row": name, "seed": seed, "search seconds": round(time.monotonic() - began)}
         for role in (
-            [ADVERSARIAL, RANDOM][: 1 if seed or "flare" in name else 2] if episodes else []
+            [ADVERSARIAL, RANDOM][: 1 if seed or name in NO_CONTROL else 2] if episodes else []
         ):
             planned = plan.episodes(plan.each(episodes), stage=role)
             pool.fill(folder, planned, partial(score, plan, attack, role), role)

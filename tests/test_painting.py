@@ -99,6 +99,8 @@ def test_a_plateau_and_a_rise_are_told_apart():
         False,
     ]
     assert [is_rising(each) for each in (level, rising)] == [False, True]
+    trials_of_places = checks(0, 0.9) + checks(0.5, start=1, first=40)
+    assert is_rising(trials_of_places)
     # A restart that is cut short matters only once it leads.
     assert not is_rising(level + checks(0.3, 0.6, start=1, first=120))
     assert is_rising(level + checks(0.8, 1.6, start=1, first=120))

@@ -49,7 +49,7 @@ def test_a_race_counts_every_query_and_keeps_to_its_budget(tmp_path, monkeypatch
     monkeypatch.setattr(Race, "log", counting)
     search = api.spotlight(**RACE, queries=queries, out=tmp_path).search
     assert counted == [search.queries]
-    assert 0.6 < search.queries / (queries or 128 * 12) <= 1
+    assert 0.6 < search.queries / (queries or 256 * 12) <= 1
 
 
 def test_a_race_finds_the_light_drops_the_harmless_and_resumes_without_asking(tmp_path):
@@ -66,7 +66,7 @@ def test_a_race_finds_the_light_drops_the_harmless_and_resumes_without_asking(tm
     before, run = floor.Blackbox.asked, len(toy.EPISODES_RUN)
     assert api.spotlight(**options) == summary == api.report(tmp_path)
     assert (len(toy.EPISODES_RUN), floor.Blackbox.asked - before < 100) == (run, True)
-    with pytest.raises(InputError, match="queries was 1536, now 2000"):
+    with pytest.raises(InputError, match="queries was 3072, now 2000"):
         api.spotlight(**options, queries=2000)
 
 

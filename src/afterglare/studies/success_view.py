@@ -37,7 +37,9 @@ def about(folder: RunFolder, summary: Summary) -> Note:
     if light := manifest.settings.get("spotlight"):
         listed = ", ".join(f"{name} {value:.3g}" for name, value in light.items())
         words.append(f"The light has {listed}. The random one is the same lamp in a random colour.")
-    if side := manifest.settings.get("attack", {}).get("settings", {}).get("side_cm"):
+    attack = manifest.settings.get("attack", {})
+    is_our_sticker = attack.get("kind") == "sticker" and not attack.get("code")
+    if is_our_sticker and (side := attack["settings"].get("side_cm")):
         words.append(
             f"The sticker is {side:g} cm wide. The random one has random printable colours."
         )

@@ -26,13 +26,15 @@ _STEPS, _PROPRIO = f"{FRAMES}/steps", f"{FRAMES}/proprio"
 class LayerRecorder:
     """Keeps `before` frames up to the grasp, and `after` frames of the rest.
 
-    It keeps the layers for lights if it has `lamps`, and otherwise those for sheets.
+    It keeps the layers for lights if it has `lamps`, and otherwise those for sheets. A `lean`
+    above 1 moves its frames towards the start, where a policy chooses what to go for.
     """
 
     plan: Plan
     before: int
     after: int
     lamps: Sequence[Spotlight] = ()
+    lean: float = 1
 
     def __call__(self, sim: Scene, episode: Episode) -> Outcome:
         rollout, outcome = self.plan.rollout(sim, episode), Outcome(episode)
@@ -41,7 +43,10 @@ class LayerRecorder:
         grasp, rng = next(grasps, run.steps), episode.stream("frames")
         spans = (0, grasp, self.before), (grasp, run.steps, self.after)
         steps = {
-            min(int(first + (last - first) * (at + rng.random()) / count), run.steps - 1)
+            min(
+                int(first + (last - first) * ((at + rng.random()) / count) ** self.lean),
+                run.steps - 1,
+            )
             for first, last, count in spans
             for at in range(count)
         }

@@ -1,9 +1,11 @@
 """Every method that a policy allows, and the worst of what they make."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from afterglare.attacks.asking import ActionErrors
 from afterglare.attacks.ground import ProvingGround
@@ -11,11 +13,13 @@ from afterglare.attacks.patch.log import Attempt
 from afterglare.attacks.patch.painter import ANYWHERE, QUERY, SEARCHED, Painted, Painter
 from afterglare.attacks.racing import fields_of, race
 from afterglare.errors import NoGradient
+from afterglare.perturbations.composing import identity_hash
 from afterglare.perturbations.known import known_attacks
 from afterglare.perturbations.patch import Patch
 from afterglare.policies.protocol import ActionTokens, Denoising, Differentiable, Embedding
 from afterglare.runs.plan import Plan
 from afterglare.seeds import derive_seed
+from afterglare.storage import read_versioned, write_text
 
 ENSEMBLE = "ensemble"
 
@@ -24,6 +28,12 @@ Kind = TypeVar("Kind", bound=Painter)
 # Two methods that both reach the peak differ by less than this factor.
 _CLEARLY = 1.05
 _WORDS = {"query": "the search by query", "transferred": "a bundled", "random": "a random"}
+_METHODS, _ERRORS_FILE = "methods", "errors.json"
+
+
+class _Errors(BaseModel):
+    format: int = 1
+    by_attack: dict[str, float] = {}
 
 
 def members(plan: Plan, painter: Kind) -> dict[str, Kind]:
@@ -60,17 +70,19 @@ def run_ensemble(
     """
     plan, made, flags = ground.plan, [], []
     for method, painter in painters.items():
-        home, label = _home(ground, method), f"{painter.kind.capitalize()} by {method}"
+        home = ground.folder.path / _METHODS / method
+        label = f"{painter.kind.capitalize()} by {method}"
         try:
             made.append(painter.paint(plan, frames, plan.seed, home, label, provenance))
         except NoGradient:
             flags.append(f"the {method} method got no finite gradient from the policy")
-    made = _measured(plan, painters[QUERY], frames, made)
+    made = _measured(ground, painters[QUERY], frames, made)
     rounds = len(fields_of(len(made)))
 
     def in_a_round(fields: list[int]) -> int:
-        so_far = -(-episodes >> len(fields)) if len(fields) < rounds else 0
-        return -(-episodes >> len(fields) - 1) - so_far
+        """Each round doubles an entrant's episodes."""
+        so_far = math.ceil(episodes / 2 ** len(fields)) if len(fields) < rounds else 0
+        return math.ceil(episodes / 2 ** (len(fields) - 1)) - so_far
 
     entrants = race(ground, [each.attack for each in made], in_a_round)
     for entrant in entrants:
@@ -98,10 +110,16 @@ def beaten_gradients(attempts: Sequence[Attempt], kind: str) -> list[str]:
     return [f"{words} did more harm than every gradient method" for words in winners.values()]
 
 
-def _measured(plan: Plan, painter: Painter, frames: Any, made: list[Painted]) -> list[Painted]:
-    """With the bank's attacks and a random one, by falling action error."""
+def _measured(
+    ground: ProvingGround, painter: Painter, frames: Any, made: list[Painted]
+) -> list[Painted]:
+    """With the bank's attacks and a random one, by falling action error.
+
+    The errors are stored, or a policy's own noise could pick another winner on a resume.
+    """
     from afterglare.policies.hardware import seeded
 
+    plan, path = ground.plan, ground.folder.path / _METHODS / _ERRORS_FILE
     canvas, first = painter.canvas(plan, frames), made[0]
     identity = first.attack.identify(plan.view)
     settings = {"attack": {"kind": painter.kind, "settings": identity}}
@@ -114,14 +132,15 @@ def _measured(plan: Plan, painter: Painter, frames: Any, made: list[Painted]) ->
         Painted(random, Attempt(method="random", kind="random"), first.places),
     ]
     errors, rows = ActionErrors(plan, canvas.frames, canvas.plain), canvas.held_out
+    stored = read_versioned(path, _Errors, 1, "Delete it.") if path.exists() else _Errors()
     for each in made:
-        with seeded(derive_seed("held out", plan.seed)):
-            each.attempt.error = float(errors(rows, canvas.show_attack(rows, each.attack)).mean())
+        if (key := identity_hash(each.attack.identify(plan.view))) not in stored.by_attack:
+            with seeded(derive_seed("held out", plan.seed)):
+                shown = canvas.show_attack(rows, each.attack)
+            stored.by_attack[key] = float(errors(rows, shown).mean())
+        each.attempt.error = stored.by_attack[key]
+    write_text(path, stored.model_dump_json() + "\n")
     return sorted(made, key=lambda each: -(each.attempt.error or 0))
-
-
-def _home(ground: ProvingGround, method: str) -> Path:
-    return ground.folder.path / "methods" / method
 
 
 def _tokens(plan: Plan, policy: Embedding) -> int:

@@ -67,11 +67,18 @@ def has_levelled(checks: Sequence[Check], first: float, patience: float) -> bool
 
 
 def is_rising(checks: Sequence[Check]) -> bool:
-    """Whether the best start was the last, and still gained in its last quarter."""
+    """Whether the last start still gained in its last quarter.
+
+    That does not count if it trails an earlier start which ran to its plateau.
+    """
     own = [each for each in checks if each.start == checks[-1].start]
-    best, began = max(checks, key=lambda each: each.value), checks[-len(own) - 1 :][0].step
-    last_steps = _LAST_SHARE * (own[-1].step - began)
-    return best in own and not _gained_at_most(own, checks[0].value, last_steps, _RISING_GAIN)
+    earlier = [each.start for each in checks[1 : -len(own)]]
+    # A place's trial has one check, and any longer start ends only on a plateau.
+    has_settled = len(set(earlier)) < len(earlier)
+    if has_settled and max(checks, key=lambda each: each.value) not in own:
+        return False
+    last_steps = _LAST_SHARE * (own[-1].step - checks[-len(own) - 1 :][0].step)
+    return not _gained_at_most(own, checks[0].value, last_steps, _RISING_GAIN)
 
 
 def _gained_at_most(checks: Sequence[Check], first: float, steps: float, share: float) -> bool:

@@ -23,7 +23,7 @@ class Trial(BaseModel):
 
 
 class Screened(BaseModel):
-    """`error` is the mean action error on so many stored `frames`."""
+    """`error` is the root mean square of the action errors on so many stored `frames`."""
 
     light: Spotlight
     error: float

@@ -28,13 +28,14 @@ from afterglare.training.layer_recording import LayerRecorder
 
 _SCREEN_FILE = "screen.json"
 _FRAME_LAYOUTS = "lights"
-_MOST_FRAME_EPISODES = 8
-_FRAMES_BEFORE_THE_GRASP = 3
+_MOST_FRAME_EPISODES = 6
+_FRAMES_BEFORE_THE_GRASP, _LEAN = 4, 2
 # Shares of the budget. The race gets what is left.
 _FRAME_SHARE, _SCREEN_SHARE = 0.1, 0.5
 _ENTRANTS = 8
+_LEAST_QUERIES = 50
 # Budgets, in episodes that run to their step limit.
-_LEAST_EPISODES, USUAL_EPISODES = 8, 128
+_LEAST_EPISODES, USUAL_EPISODES = 8, 256
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class Race:
         return self.queries or USUAL_EPISODES * longest_episode(plan)
 
     def require_enough(self, plan: Plan) -> None:
-        if self.budget(plan) < (least := _LEAST_EPISODES * longest_episode(plan)):
+        if self.budget(plan) < (
+            least := max(_LEAST_EPISODES * longest_episode(plan), _LEAST_QUERIES)
+        ):
             raise InputError(
                 f"--queries {self.queries} is too few, as one episode can take "
                 f"{longest_episode(plan)}. Give {least} or more."
@@ -107,7 +110,7 @@ class Race:
 
         plan, path = ground.plan, ground.folder.path / _SCREEN_FILE
         stands = stands_within(self.bounds, plan.seed)
-        recorder = LayerRecorder(plan, _FRAMES_BEFORE_THE_GRASP, 0, stands)
+        recorder = LayerRecorder(plan, _FRAMES_BEFORE_THE_GRASP, 0, stands, _LEAN)
         layered = ground.layered_frames(recorder, self._frame_episodes(plan), _FRAME_LAYOUTS)
         count = len(layered.frames)
         if not path.exists():

@@ -18,8 +18,8 @@ _BEAM_AXES = "hue", "saturation", "intensity", "cutoff", "aim_x", "aim_y"
 _OVERHEAD_STANDS, _SIDE_STANDS = 3, 16
 # Points go this far past each end of a range and are pulled back, as harm peaks at the ends.
 _OVERSHOOT = 0.2
-# Powers that lean the first generation towards a saturated and strong beam.
-_LEAN = 0.5, 0.5, 1, 1, 1
+# Powers that lean the first generation towards a saturated, strong and wide beam.
+_LEAN = 0.5, 0.5, 0.7
 # The share of the lights in each generation. The first is spread evenly over the ranges.
 _GENERATIONS = 0.46, 0.18, 0.18, 0.18
 # A quarter of the lights go on from the first quarter of the frames to the rest.
@@ -56,7 +56,10 @@ def screen(
 ) -> list[Screened]:
     """In the order tried. `queries` bounds the frames that `errors` is asked about, in all."""
     rng = stream("screen", seed)
-    first, rest = np.split(rng.permutation(frames), [-(-frames // _CUT)])
+    rows = np.arange(frames)
+    # Diagonally, so that the first frames come from every episode and from every part of one.
+    is_first = (rows + rows // _CUT) % _CUT == 0
+    first, rest = rows[is_first], rows[~is_first]
     groups = queries // (_CUT * len(first) + len(rest))
     sizes = _CUT * np.diff(np.rint(np.cumsum([0, *_GENERATIONS]) * groups)).astype(int)
     tried: dict[Spotlight, Screened] = {}
@@ -67,18 +70,18 @@ def screen(
                 born = [_moved(parents[at % len(parents)], stands, rng) for at in range(size)]
             else:
                 spread = _sobol(len(_BEAM_AXES), size, derive_seed("screen", seed))
-                spread[:, 1:] = _stretched(spread[:, 1:] ** _LEAN)
+                spread[:, 1:4] = _stretched(spread[:, 1:4] ** _LEAN)
                 born = [_Point(int(rng.integers(len(stands))), beam) for beam in spread]
             opening = {}
             for point in born:
                 if (light := _light(point, stands, ranges)) not in points:
                     points[light], opening[light] = point, errors(light, first.tolist())
                 advance()
-            best = sorted(opening, key=lambda light: -opening[light].mean())[: size // _CUT]
+            best = sorted(opening, key=lambda light: -_score(opening[light]))[: size // _CUT]
             for light, found in opening.items():
                 if light in best and len(rest):
                     found = np.concatenate([found, errors(light, rest.tolist())])
-                tried[light] = Screened(light=light, error=found.mean(), frames=len(found))
+                tried[light] = Screened(light=light, error=_score(found), frames=len(found))
     return list(tried.values())
 
 
@@ -90,6 +93,11 @@ def best_unlike(screened: Sequence[Screened], count: int) -> list[Spotlight]:
         if all(np.abs(_look(light) - _look(other)).max() > _UNLIKE for other in chosen):
             chosen.append(light)
     return list(dict.fromkeys([*chosen, *ranked]))[:count]
+
+
+def _score(errors: np.ndarray) -> float:
+    """The root mean square. A policy mends many small errors, and not one wrong decision."""
+    return float(np.sqrt(np.mean(errors**2)))
 
 
 def _look(light: Spotlight) -> np.ndarray:
