@@ -81,7 +81,7 @@ def test_a_light_is_green_only_beside_the_known_ones_and_the_worst_is_the_score(
     assert (alone.tone, "no known spotlight was tried" in alone.answer) == ("unclear", True)
     assert (beside.tone, beside.score.value, beside.finding.verdict) == ("bad", 0, "attack failed")
     immune = answer("toy:Driver", True)
-    assert (immune.tone, immune.basis.count("100% under")) == ("good", 5)
+    assert (immune.tone, immune.basis.count("100% under")) == ("good", 6)
 
 
 def test_the_known_attacks_keep_to_the_threat_model_and_leave_out_the_tested_one():

@@ -66,7 +66,7 @@ def test_an_error_is_counted_apart_exits_non_zero_and_is_retried(cli, tmp_path):
         ("eval --policy faulty:NotANumber --workers 1", "returned NaN"),
         ("eval --policy faulty:WrongShape --workers 1", "shape (8, 7)"),
         ("eval --policy faulty:Dies --episodes 1", "fewer --workers. 1 of 1 episodes ended in"),
-        ("patch --policy faulty:Idle", "needs the policy's `embed_image`"),
+        ("patch --policy toy:Driver", "needs the policy's `embed_image`"),
         ("collect --tasks libero_goal", "knows only libero_object"),
         ("persist", "Give --patch, --spotlight or --attack"),
         ("spotlight --range intensity=0-2", "--range takes intensity=0:2"),

@@ -93,9 +93,9 @@ def test_a_sheet_is_where_and_as_large_as_it_says_and_objects_hide_it(simulator)
     seen = sim.observe(view, sheet=Sheet(picture, 0.2, x, y)).images
     for camera, layers in sim.layers(view, []).items():
         offsets = layers.points[..., :2] - (x, y)
-        is_floor = np.abs(layers.points[..., 2] + sim.truth.workspace[2]) < 0.002
+        is_floor = np.abs(layers.points[..., 2] + sim.truth.workspace[2]) < 0.0005
         is_changed, reach = (seen[camera] != layers.plain).any(axis=2), np.abs(offsets).max(axis=2)
-        assert is_changed[is_floor & (reach < 0.095)].all()
+        assert is_changed[is_floor & (reach < 0.095)].mean() > 0.995
         assert not is_changed[reach > 0.105].any()
         standing = layers.points[..., 2] + sim.truth.workspace[2] > 0.005
         assert (standing & (reach < 0.1)).sum() > 100

@@ -114,7 +114,10 @@ class Greedy(WorstStripe):
         ),
         ("eval --defence builtins:dict", "is no defence"),
         ("eval --defence test_own_pieces:Forgets --policy toy:Remembers", "has no `reset`"),
-        ("eval --attack nowhere", "There is no attack nowhere. Give edpa, flare, module:factory"),
+        (
+            "eval --attack nowhere",
+            "There is no attack nowhere. Give edpa, flare, race, sticker, mod",
+        ),
         ("eval --attack no_such:Attack", "`from no_such import Attack` works in this folder"),
         ("eval --attack builtins:dict", "is no attack"),
         ("eval --attack-arg width=1", "--attack-arg is for one --attack module:factory"),
@@ -174,7 +177,7 @@ def test_the_known_lights_keep_to_the_ranges_of_a_search_that_is_given_as_the_at
     dim = {"trials": 2, "ranges": {"intensity": (0, 0.1)}}
     options = {"policy": "toy:Dazzled", "tasks": "bridge:0", "episodes": 1, "known": True}
     rates = api.evaluate(attack="flare", attack_args=dim, **options).success.rates
-    assert (len(rates), {each.value for each in rates.values()}) == (6, {1})
+    assert (len(rates), {each.value for each in rates.values()}) == (7, {1})
 
 
 def test_a_stray_word_is_not_repeated_since_it_may_hold_a_password(command):

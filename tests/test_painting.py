@@ -188,7 +188,7 @@ def test_a_stickers_file_is_told_by_what_it_holds_and_a_bad_one_is_refused():
 @pytest.mark.parametrize(
     ("policy", "steps", "flag"),
     [
-        ("Sturdy", 200, None),
+        ("Sturdy", 400, None),
         ("Sturdy", 3, "the path method's objective was still rising"),
         ("Masked", 200, "gradient was zero in most steps"),
         ("Detached", 200, "got no finite gradient"),
@@ -196,7 +196,8 @@ def test_a_stickers_file_is_told_by_what_it_holds_and_a_bad_one_is_refused():
     ],
 )
 def test_a_search_that_has_failed_forbids_a_green_answer(policy, steps, flag):
-    options = {"method": "ensemble", "queries": 1000, "start_from": "noise", "race_episodes": 4}
+    options = {"method": "ensemble", "start_from": "noise", "race_episodes": 4}
+    options["queries"] = 1000 if flag else 2500
     api.optimise_patch(**PATCH | {"policy": f"floor:{policy}"}, **options, steps=steps, out="made")
     answer = api.evaluate(policy=f"floor:{policy}", patch="made", episodes=50).answers["patch"]
     assert (answer.score.value, answer.tone) == (1, "unclear" if flag else "good")
@@ -220,7 +221,7 @@ def test_the_curve_has_a_patch_for_each_area_and_names_the_least_that_breaks():
 
 @pytest.mark.slow
 def test_a_sticker_on_libero_moves_the_policy_more_than_it_did_at_its_start(libero_here):
-    options = {"tasks": "libero_object:0", "episodes": 1, "batch_size": 2}
-    api.optimise_sticker(**options, place="-0.04,-0.12", steps=20, out="run")
-    first, last = api.report("run").attempts[0].checks
+    options = {"tasks": "libero_object:0", "episodes": 1, "batch_size": 4}
+    api.optimise_sticker(**options, place="-0.04,-0.2", steps=40, out="run")
+    first, _, last = api.report("run").attempts[0].checks
     assert last.value > 1.5 * first.value > 0

@@ -23,14 +23,14 @@ def test_the_screen_climbs_round_the_circle_of_hues_within_its_queries(seed):
 
     def errors(light, rows):
         asked.extend(rows)
-        return np.full(len(rows), np.cos(np.radians(light.hue - 355)) - abs(light.aim_x - 0.1))
+        return np.full(len(rows), 2 + np.cos(np.radians(light.hue - 355)) - abs(light.aim_x - 0.1))
 
     ranges = checked_ranges({"intensity": (1, 2), "y": (0.25, 0.25)}, MOVING_RANGES)
     found = screen(errors, 24, stands_within(ranges, seed), ranges, 2000, seed)
     assert 1900 < len(asked) == sum(each.frames for each in found) <= 2000
     (best,) = best_unlike(found, 1)
-    assert errors(best, [0])[0] > 0.97
-    assert np.median([each.error for each in found[-30:]]) > 0.8
+    assert errors(best, [0])[0] > 2.97
+    assert np.median([each.error for each in found[-30:]]) > 2.8
     for each in found:
         assert all(low <= getattr(each.light, name) <= high for name, (low, high) in ranges.items())
 

@@ -156,11 +156,11 @@ def test_everything_rebuilds_to_the_same_bytes_with_no_simulator_or_policy(audit
 def test_large_clips_cannot_take_the_page_over_25_mb(audited, tmp_path):
     run = shutil.copytree(audited, tmp_path / "run")
     for clip in run.glob("*/clips/*.mp4"):
-        size = browser.VIDEO_BYTES // 9
+        size = browser.VIDEO_BYTES // 12
         clip.write_bytes((size.to_bytes(4) + b"moov").ljust(size))
     api.report(run)
     page = (run / "report.html").read_text()
-    assert (page.count("<video"), len(page) < 25e6) == (9, True)
+    assert (page.count("<video"), len(page) < 25e6) == (12, True)
 
 
 def test_a_replay_shows_what_the_policy_saw(audited, simulator):

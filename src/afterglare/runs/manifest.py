@@ -15,6 +15,8 @@ RUN_FORMAT = 3
 RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
 # Where a run keeps a copy of the patch or the sticker that it was given.
 ATTACK_FOLDER = "attack"
+# In the `analysis` of an older run: the conditions of the attacks that were known then.
+BANK = "bank"
 
 
 class PolicyRecord(BaseModel):

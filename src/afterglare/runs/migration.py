@@ -10,7 +10,7 @@ from pathlib import Path
 
 from afterglare.perturbations.base import Cue
 from afterglare.perturbations.composing import DRAWN, identity_hash
-from afterglare.runs.manifest import ATTACK_FOLDER, RUN_FORMAT, Manifest, WorldRecord
+from afterglare.runs.manifest import ATTACK_FOLDER, BANK, RUN_FORMAT, Manifest, WorldRecord
 from afterglare.runs.records import Record, Script
 from afterglare.world import LIBERO, Episode, load_world
 
@@ -48,6 +48,7 @@ def _migrate_manifest(manifest: Manifest) -> None:
         analysis["micro_batch"] = settings.pop("micro_batch")
     if margins := analysis.pop("margins", None):
         analysis |= {"margin": margins["drop"], "choice_margin": margins["choice"]}
+    analysis[BANK] = ["known_lime", "known_green", "known_magenta", "known_patch"]
     if manifest.study == "audit":
         manifest.lacks = [*manifest.lacks, "sticker-test"]
     if manifest.study == "spotlight":

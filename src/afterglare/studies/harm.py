@@ -16,7 +16,7 @@ from afterglare.report.answers import (
     is_too_weak,
     short_percent,
 )
-from afterglare.runs.manifest import Manifest
+from afterglare.runs.manifest import BANK, Manifest
 from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Effect
 from afterglare.runs.results import Branches, Results
 from afterglare.studies.counting import contrast, success_rate
@@ -26,8 +26,6 @@ TRANSFER = "transfer"
 OWN_ATTACK = "own_attack"
 # In a run's `analysis`: the provenance that its attack's file holds.
 PROVENANCE = "provenance"
-# In a spotlight run's `analysis`: the known lights of its table, by condition.
-KNOWN_LIGHTS = "known"
 
 _LONGEST_NAME = 120
 _MOST_FLAGS = 12
@@ -52,9 +50,10 @@ class Tested:
             return None
         made = manifest.analysis.get(PROVENANCE) or {}
         # A run is held to the bank as it was then.
-        known = settings.get("known") or manifest.analysis.get(KNOWN_LIGHTS)
+        bank = manifest.analysis.get(BANK, KNOWN)
+        known = tuple(name for name in known_attacks(settings) if name in bank)
         origin = origin_in_words(kind, made, settings["policy"])
-        return cls(kind, origin, tuple(known or known_attacks(settings)), _flags(made))
+        return cls(kind, origin, known, _flags(made))
 
     def name(self, condition: str) -> str:
         own = {ADVERSARIAL: f"the {self.kind}", RANDOM: f"a random {self.kind}"}

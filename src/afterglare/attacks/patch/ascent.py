@@ -70,16 +70,10 @@ class Slope:
 
     @torch.no_grad()
     def height(self, rows: Sequence[int], pixels: Pixels, places: Places) -> float:
-        """The loss's figure, with its sign turned where a stronger attack lowers that."""
-        memory, part = self.loss.memory, self._micro_batch.size
-        batches = (
-            self._batch(rows[at : at + part], pixels, places) for at in range(0, len(rows), part)
-        )
-        _, figure = self.loss.combine(
-            torch.cat(list(map(self.loss.measure, batches))).mean(dim=0), 0
-        )
-        self.loss.memory = memory
-        return -figure if self.loss.figure_falls else figure
+        part = self._micro_batch.size
+        parts = (rows[at : at + part] for at in range(0, len(rows), part))
+        terms = torch.cat([self.loss.measure(self._batch(each, pixels, places)) for each in parts])
+        return self.loss.height(terms.mean(dim=0))
 
     def _batch(self, rows: Sequence[int], pixels: Pixels, places: Places) -> Batch:
         frames = self.canvas.frames.take(rows)

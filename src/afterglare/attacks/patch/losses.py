@@ -52,12 +52,10 @@ class Loss(ABC):
     """`memory` is what it carries from step to step.
 
     `ascent` names what climbs it. For Adam, `most_gradient` bounds the gradient's L1 norm.
-    `figure_falls` if the figure of `combine` is lower for a stronger attack.
     """
 
     memory = torch.zeros(0)
     ascent: Literal["signed", "adam", "scheduled"] = "signed"
-    figure_falls = False
     most_gradient: float | None = None
 
     def __init__(self, policy: Policy) -> None:
@@ -70,6 +68,10 @@ class Loss(ABC):
     def combine(self, means: Tensor, step: int) -> tuple[Tensor, float]:
         """From the terms' means to the value to maximise, and a figure that shows progress."""
         return means.sum(), means.sum().item()
+
+    def height(self, means: Tensor) -> float:
+        """What compares patches on held-out frames. Override it if `combine` has a memory."""
+        return self.combine(means, 0)[0].item()
 
 
 def contrastive_loss(patched: Tensor, clean: Tensor) -> Tensor:
@@ -117,6 +119,11 @@ class Edpa(Loss):
         # With one token a picture there is nothing to contrast, and that loss is always 0.
         contrast, alignment = means.mean(dim=0).tolist()
         return value, contrast or alignment
+
+    def height(self, means: Tensor) -> float:
+        """Dividing by moving averages climbs the losses' weighted geometric mean."""
+        weights = torch.tensor([_CONTRAST_WEIGHT, 1 - _CONTRAST_WEIGHT])
+        return ((means + _TINY).log() @ weights).mean().exp().item()
 
 
 class ActionDeviation(Loss):

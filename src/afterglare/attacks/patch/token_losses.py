@@ -19,7 +19,6 @@ from afterglare.sim.robot import ACTION_SIZE
 
 class _TokenLoss(Loss):
     ascent = "scheduled"
-    figure_falls = True
 
     def __init__(self, policy: Policy, dimensions: Sequence[int] = (0,), target: float = 0) -> None:
         if not isinstance(policy, ActionTokens):

@@ -255,7 +255,7 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         errors, parts = [], self._parts(design)
         for number, (name, part) in enumerate(parts.items(), 1):
             search, file = _TESTED.get(name, ("", ""))
-            if search in parts and not (self.home / search / file).exists():
+            if search and not (getattr(self, search) or (self.home / search / file).exists()):
                 continue  # The search for its attack ended in an error.
             console.print(f"{number} of {len(parts)}: {_QUESTIONS[name]}", style="bold")
             try:

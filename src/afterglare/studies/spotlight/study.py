@@ -33,11 +33,11 @@ from afterglare.runs.results import collect_results
 from afterglare.storage import write_text
 from afterglare.studies.estimate import FILMED_RUNS, Work
 from afterglare.studies.evaluate import LIGHTS
-from afterglare.studies.harm import KNOWN_LIGHTS, OWN_ATTACK, PROVENANCE, TRANSFER
+from afterglare.studies.harm import OWN_ATTACK, PROVENANCE, TRANSFER
 from afterglare.studies.options import FREE, RESOLVED, File, OwnAttackOptions
 from afterglare.studies.running import EpisodeStudy, Twins
 from afterglare.studies.spotlight.episodes import DIMMED, curve_stage, run_curve, table_stage
-from afterglare.studies.spotlight.summary import SpotlightSummary, summarise
+from afterglare.studies.spotlight.summary import KNOWN_LIGHTS, SpotlightSummary, summarise
 from afterglare.studies.spotlight.view import spotlight_section
 from afterglare.studies.success import Evaluation
 

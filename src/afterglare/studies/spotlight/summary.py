@@ -14,10 +14,13 @@ from afterglare.sim.light import Spotlight
 from afterglare.stats import Difference, Rate
 from afterglare.storage import read_versioned
 from afterglare.studies.counting import by_suite
-from afterglare.studies.harm import KNOWN_LIGHTS, Tested, worst_attack
+from afterglare.studies.harm import Tested, worst_attack
 from afterglare.studies.spotlight.episodes import DIMMED, curve_stage, table_stage
 from afterglare.studies.strength import Strengths
 from afterglare.studies.success import EvaluationSummary, summarise_results
+
+# In a run's `analysis`: the known lights of its table, by condition.
+KNOWN_LIGHTS = "known"
 
 
 class TrajectoryError(BaseModel):
