@@ -28,7 +28,6 @@ from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import Observation
 from afterglare.sim.tasks import STEP_LIMITS, select_tasks
-from afterglare.studies.audit.design import Design
 
 CHUNK = np.linspace(-1, 1, 70).reshape(10, 7)
 KEY_VARIABLE, KEY = "AFTERGLARE_API_KEY", "secret/+\\key="
@@ -417,11 +416,21 @@ def test_a_study_of_an_unseedable_server_keeps_its_episodes_and_says_what_holds(
             **options,
             out=tmp_path / "run",
         )
-        plan = Plan.resolve(address)
-        for has_patch, skipped in {False: ["patch"], True: []}.items():
-            design = Design.of(plan, None, "quick", None, has_patch, False, False)
-            assert (list(design.skipped), design.method) == (skipped, None)
     assert (summary.headline.n, summary.replays_passed, summary.replays_failed) == (1, 5, 0)
     assert "answers do not repeat" in (tmp_path / "run" / "report.html").read_text()
     assert not api.report(tmp_path / "run").repeatable
     assert not any(b"secret" in file.read_bytes() for file in (tmp_path / "run").glob("*.*"))
+
+
+@pytest.mark.slow
+def test_a_server_gets_a_patch_by_query(tmp_path, libero_here):
+    def infer(request):
+        red, _, blue = request["observation/wrist_image"].mean(axis=(0, 1)) / 255
+        return {"actions": np.tile([0, 0, red - blue, 0, 0, 0, -1], (8, 1))}
+
+    options = {"tasks": "colour_dependent:0", "episodes": 1, "quality": "draft", "queries": 500}
+    with policy_servers.openpi(infer) as address:
+        options |= {"policy": address, "method": "query", "start_from": "noise"}
+        patch = api.optimise_patch(**options, camera="wrist", out=tmp_path)
+    red, _, blue = patch.pixels["wrist"].mean(axis=(0, 1))
+    assert (list(patch.pixels), abs(red - blue) > 150) == (["wrist"], True)

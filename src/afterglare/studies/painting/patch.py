@@ -12,7 +12,7 @@ from afterglare.commands import Flag, WholeNumbers, between
 from afterglare.perturbations.patch import patch_side
 from afterglare.perturbations.patch_files import save_patch
 from afterglare.runs.plan import Plan
-from afterglare.studies.options import DATA_HELP, RESOLVED, Episodes, File
+from afterglare.studies.options import DATA_HELP, RESOLVED, Count, File
 from afterglare.studies.painting.study import Paint, Place
 from afterglare.studies.painting.view import Scale
 from afterglare.training.datasets.opening import data_fingerprint, open_data
@@ -27,7 +27,7 @@ class OptimisePatch(Paint):
 
     scale = Scale("area", "Area (% of the picture)", 100, "% of the picture")
 
-    episodes: Episodes = PatchSearch.episodes
+    episodes: Annotated[Count, RESOLVED] = PatchSearch.episodes
     """How many of the policy's own episodes of each task give the frames."""
     method: str = PatchSearch.method
     """What to disrupt by gradients: edpa, action, path, denoising, uada, upa, tma, or your own

@@ -9,7 +9,7 @@ from afterglare.attacks.sticker.search import StickerSearch
 from afterglare.commands import Flag
 from afterglare.perturbations.sticker_files import PRINT_FILE, save_print, save_sticker
 from afterglare.storage import replacing
-from afterglare.studies.options import RESOLVED, Episodes
+from afterglare.studies.options import RESOLVED, Count
 from afterglare.studies.painting.study import Paint, Place
 from afterglare.studies.painting.summary import PaintSummary
 from afterglare.studies.painting.view import Scale
@@ -20,7 +20,7 @@ class OptimiseSticker(Paint):
 
     scale = Scale("side", "Side (cm)", 1, " cm")
 
-    episodes: Episodes = StickerSearch.episodes
+    episodes: Annotated[Count, RESOLVED] = StickerSearch.episodes
     """How many of the policy's own episodes of each task give the frames."""
     method: str = StickerSearch.method
     """What to disrupt by gradients: path, denoising, action, edpa, or your own module:Loss. query

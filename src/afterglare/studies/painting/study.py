@@ -105,6 +105,9 @@ class Paint(Study[PaintSummary], PlanCommand[PaintSummary]):
 
     def execute(self) -> PaintSummary:
         if self.method not in (QUERY, ENSEMBLE):
+            if not LOSSES.address(self.method):
+                names = ", ".join([*LOSSES.installed, QUERY, ENSEMBLE])
+                raise InputError(f"Unknown method {self.method!r}. Give {names}, or module:Loss.")
             LOSSES.find(self.method)  # Refuses a slip before a large model loads.
         plan = self.plan()
         plan.episodes(self.curve_episodes)  # Refuses a bad count now, and not after the search.

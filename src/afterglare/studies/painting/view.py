@@ -31,7 +31,8 @@ class Scale(NamedTuple):
 
 _CHECKS = (
     "The objective is measured on held-out frames, which no step is fitted to. Each line is one "
-    "start from fresh noise, and the dot marks the pixels that were kept."
+    "start from fresh noise, and a lone point is the short trial of a place. The black dot marks "
+    "the pixels that were kept."
 )
 _RACE = (
     "The action error is how far an attempt changes the policy's motion on held-out frames. The "

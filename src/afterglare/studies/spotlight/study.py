@@ -136,10 +136,8 @@ class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSum
         if isinstance(search := self._search(plan), Race):
             benign, lit, asked = search.cost(plan)
         else:
-            (benign, lit), asked = (
-                search_cost(plan.tasks, search.trials, search.subsets, search.episodes),
-                0,
-            )
+            benign, lit = search_cost(plan.tasks, search.trials, search.subsets, search.episodes)
+            asked = 0
         count, curve = (len(plan.tasks) * n for n in (self.episodes, self._curve_episodes(plan)))
         lit_runs = lit + (LIGHTS if self.known else 2) * count + len(DIMMED) * curve + FILMED_RUNS
         return Work(benign + lit + count + curve, benign + count, lit_runs, queries=asked)
@@ -157,7 +155,7 @@ class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSum
         given: dict[str, Any] = {name: each for name, each in named.items() if each is not None}
         suits_race = self.queries or (plan.world.has_layers and not given)
         is_race = self.method == "race" if self.method else suits_race
-        if given if is_race else self.queries:
+        if (is_race and given) or (self.queries and not is_race):
             raise InputError(
                 "--queries is for --method race. --trials, --subsets, --search-episodes and "
                 "--failure-weight are for --method flare. Give those of one method."
