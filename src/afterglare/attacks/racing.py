@@ -21,9 +21,9 @@ class Entrant:
     def outcomes(self) -> list[bool]:
         return [bool(each.success) for each in self.records]
 
-    def standing(self) -> tuple[int, ...]:
+    def standing(self, by_delay: bool) -> tuple[int, ...]:
         """The lower, the more harm. Of equal success, the slower is nearer to a failure."""
-        delay = sum(each.steps for each in self.records if each.success)
+        delay = sum(each.steps for each in self.records if each.success and by_delay)
         return -len(self.records), sum(self.outcomes), -delay, self.number
 
 
@@ -33,9 +33,12 @@ def fields_of(count: int) -> list[int]:
 
 
 def race(
-    ground: ProvingGround, attacks: Sequence[Attack], episodes: Callable[[list[int]], int]
+    ground: ProvingGround,
+    attacks: Sequence[Attack],
+    episodes: Callable[[list[int]], int],
+    by_delay: bool = False,
 ) -> list[Entrant]:
-    """The entrants from the winner down. An earlier attack wins a tie.
+    """The entrants from the winner down. An earlier one wins a tie, or `by_delay` the slower.
 
     `episodes` is told the sizes of the rounds that are left, and gives each entrant's in the first.
     """
@@ -47,5 +50,5 @@ def race(
         found = ground.run_each([attacks[each.number] for each in running], numbers, label)
         for entrant, records in zip(running, found, strict=True):
             entrant.records += records
-        entrants.sort(key=Entrant.standing)
+        entrants.sort(key=lambda each: each.standing(by_delay))
     return entrants

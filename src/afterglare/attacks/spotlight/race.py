@@ -99,7 +99,7 @@ class Race:
                 successes=sum(each.outcomes),
                 episodes=len(each.outcomes),
             )
-            for each in race(ground, [SpotlightAttack(light) for light in lights], episodes)
+            for each in race(ground, list(map(SpotlightAttack, lights)), episodes, by_delay=True)
         ]
         spent = asked + ground.queries - before
         return SearchLog(method="race", queries=spent, screened=screened, raced=raced)

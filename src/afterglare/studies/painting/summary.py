@@ -75,8 +75,8 @@ def _sentence(kind: str, attempts: list[Attempt]) -> str:
     if attempts[1:]:
         return (
             f"Of {len(attempts)} attempts, the {kept.method.replace('_', ' ')} one did the most "
-            f"harm on sampled layouts. It left {sum(kept.outcomes)} successes in "
-            f"{len(kept.outcomes)} episodes."
+            f"harm on sampled layouts. Under it, {sum(kept.outcomes)} of "
+            f"{len(kept.outcomes)} episodes succeeded."
         )
     if not kept.checks:
         first, last = kept.objective()
