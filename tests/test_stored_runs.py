@@ -173,7 +173,11 @@ def test_the_same_command_takes_an_old_run_as_its_own(
 
 @pytest.mark.sweep
 def test_every_command_still_gives_the_bits_of_format_2(archives, cli, tmp_path):
-    """It takes ten minutes, and holds only on a machine like the one that wrote the archive."""
+    """It takes 15 minutes, and holds only on a processor that rounds as the archive's did.
+
+    On another, the policy's first action already differs by 1e-7. Then write the archive's runs
+    again on that machine, with commit ca8127f, and compare with those.
+    """
     home = archives / "2"
     shutil.copy(home / "trials.csv", tmp_path)
     for name, line in COMMANDS.items():
@@ -188,4 +192,6 @@ def test_every_command_still_gives_the_bits_of_format_2(archives, cli, tmp_path)
         then, now = (
             json.loads((at / name / "summary.json").read_text()) for at in (home, tmp_path)
         )
+        for answer in then.get("answers", {}).values():
+            del answer["doubts"]  # A new run is held to today's bank.
         assert without_new_keys(now, then) == then, name
