@@ -136,7 +136,7 @@ def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, np.ndarr
     """The arrays and `about` of `write_tensors`. Raises ValueError for any other file."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {}).get("afterglare", "{}"))
+            header = _header(file)
             if header.get("kind") != kind:
                 raise ValueError(f"it holds no afterglare {kind}")
             check_format(path, header.get("format"), newest)
@@ -151,5 +151,9 @@ def tensors_kind(path: Path) -> str | None:
         suppress(OSError, ValueError, AttributeError, RecursionError, safetensors.SafetensorError),
         safetensors.safe_open(path, "numpy") as file,
     ):
-        return json.loads((file.metadata() or {}).get("afterglare", "{}")).get("kind")
+        return _header(file).get("kind")
     return None
+
+
+def _header(file: Any) -> Any:
+    return json.loads((file.metadata() or {}).get("afterglare", "{}"))

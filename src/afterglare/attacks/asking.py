@@ -12,7 +12,7 @@ from afterglare.rollout import executed
 from afterglare.runs.plan import Plan
 from afterglare.seeds import derive_seed
 from afterglare.sim.state import Observation
-from afterglare.training.frames import FrameSource
+from afterglare.training.frames import Frames
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,9 +33,12 @@ class ActionErrors:
     """
 
     def __init__(
-        self, plan: Plan, frames: FrameSource, plain: Callable[[Sequence[int]], Pictures]
+        self,
+        plan: Plan,
+        take: Callable[[Sequence[int]], Frames],
+        plain: Callable[[Sequence[int]], Pictures],
     ) -> None:
-        self._plan, self._frames, self._plain = plan, frames, plain
+        self._plan, self._take, self._plain = plan, take, plain
         self._clean: dict[int, np.ndarray] = {}
 
     def __call__(self, rows: Sequence[int], attacked: Pictures) -> np.ndarray:
@@ -50,7 +53,7 @@ class ActionErrors:
     def _motions(self, rows: Sequence[int], pictures: Pictures) -> np.ndarray:
         from afterglare.policies.tensors import image_array
 
-        plan, frames = self._plan, self._frames.take(rows)
+        plan, frames = self._plan, self._take(rows)
         images = {camera: image_array(each) for camera, each in pictures.items()}
         seen = [
             Observation({name: each[at] for name, each in images.items()}, proprio, words)

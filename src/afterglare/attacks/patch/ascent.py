@@ -46,9 +46,7 @@ class Slope:
         self.is_flat = False
 
     def draw_rows(self, generator: torch.Generator | None = None) -> list[int]:
-        training = self.canvas.training
-        drawn = torch.randint(len(training), (self.budget.batch_size,), generator=generator)
-        return [training[at] for at in drawn.tolist()]
+        return self.canvas.draw_rows(self.budget.batch_size, generator)
 
     def differentiate(
         self, rows: Sequence[int], pixels: Pixels, places: Places, step: int
@@ -76,7 +74,7 @@ class Slope:
         return self.loss.height(terms.mean(dim=0))
 
     def _batch(self, rows: Sequence[int], pixels: Pixels, places: Places) -> Batch:
-        frames = self.canvas.frames.take(rows)
+        frames = self.canvas.take(rows)
         return Batch(
             clean=self.canvas.plain(rows),
             patched=self.canvas.show(rows, pixels, places),

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -15,7 +16,7 @@ from afterglare.perturbations.patch import Patch, corner
 from afterglare.policies.protocol import Resize
 from afterglare.policies.tensors import image_array, image_tensor
 from afterglare.seeds import stream
-from afterglare.training.frames import FrameSource
+from afterglare.training.frames import Frames, FrameSource
 from afterglare.training.pasting import paste_anywhere, paste_warped
 
 # By the name of each square: its pixels (3, side, side) from 0 to 1, and its place.
@@ -41,12 +42,22 @@ class Canvas(ABC):
 
     def __init__(self, frames: FrameSource, sides: Mapping[str, int], hold_out: bool) -> None:
         self.frames, self.sides = frames, sides
+        # A step asks for its frames several times, and a dataset may decode them from video. The
+        # search by query goes back and forth between two sets.
+        self._taken = lru_cache(2)(lambda rows: frames.take(list(rows)))
         count = len(frames)
         stretches = np.arange(count) * min(_STRETCHES, count) // count
         is_held = (stretches % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1) & hold_out
         self.training: list[int] = np.flatnonzero(~is_held).tolist()
         held = np.flatnonzero(is_held).tolist() or self.training
         self.held_out: list[int] = held[:: -(-len(held) // _MOST_HELD_OUT)]
+
+    def take(self, rows: Sequence[int]) -> Frames:
+        return self._taken(tuple(rows))
+
+    def draw_rows(self, count: int, generator: torch.Generator | None = None) -> list[int]:
+        drawn = torch.randint(len(self.training), (count,), generator=generator)
+        return [self.training[at] for at in drawn.tolist()]
 
     @abstractmethod
     def plain(self, rows: Sequence[int]) -> dict[str, Tensor]: ...
@@ -95,7 +106,7 @@ class PatchCanvas(Canvas):
         self._paste, self._resize = paste_warped if warped else paste_anywhere, resize
 
     def plain(self, rows: Sequence[int]) -> dict[str, Tensor]:
-        return {name: image_tensor(each) for name, each in self.frames.take(rows).images.items()}
+        return {name: image_tensor(each) for name, each in self.take(rows).images.items()}
 
     def show(self, rows: Sequence[int], pixels: Pixels, places: Places) -> dict[str, Tensor]:
         images = self.plain(rows)

@@ -131,7 +131,7 @@ def _measured(
         *(Painted(e, Attempt(method=name, kind="transferred"), {}) for name, e in known.items()),
         Painted(random, Attempt(method="random", kind="random"), first.places),
     ]
-    errors, rows = ActionErrors(plan, canvas.frames, canvas.plain), canvas.held_out
+    errors, rows = ActionErrors(plan, canvas.take, canvas.plain), canvas.held_out
     stored = read_versioned(path, _Errors, 1, "Delete it.") if path.exists() else _Errors()
     for each in made:
         if (key := identity_hash(each.attack.identify(plan.view))) not in stored.by_attack:

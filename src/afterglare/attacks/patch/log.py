@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 LOG_FILE = "search.json"
 LOG_FORMAT = 1
+# A round of the search by query has its own frames, and ends in a check on the held-out ones.
+QUERIES_A_ROUND = 500
 
 # Shares of all that a search has gained.
 _LEVEL_GAIN, _RISING_GAIN = 0.02, 0.05

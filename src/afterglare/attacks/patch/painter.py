@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from afterglare.attacks.asking import ActionErrors, motion_of
 from afterglare.attacks.ground import ProvingGround
-from afterglare.attacks.patch.log import Attempt, is_rising
+from afterglare.attacks.patch.log import QUERIES_A_ROUND, Attempt, is_rising
 from afterglare.errors import InputError
 from afterglare.perturbations.base import Attack
 from afterglare.perturbations.patch import BATCH_SIZE
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 LOSSES = Plugins("method", "afterglare.losses", "--method-arg")
 QUERY = "query"
 ANYWHERE, SEARCHED = "anywhere", "search"
-LEAST_QUERIES = 500
 
 Start = Literal["encoder", "noise"]
 
@@ -61,17 +60,21 @@ class Painter(ABC):
             raise InputError(
                 f"A {self.kind} needs one or more steps, frames in a batch and episodes."
             )
-        if self.queries < LEAST_QUERIES:
-            raise InputError(f"--queries must be {LEAST_QUERIES} or more, not {self.queries}.")
+        if self.queries < QUERIES_A_ROUND:
+            raise InputError(f"--queries must be {QUERIES_A_ROUND} or more, not {self.queries}.")
         if isinstance(self.place, str) and self.place not in (ANYWHERE, SEARCHED):
             raise InputError(
                 f"--place takes {ANYWHERE}, {SEARCHED} or two numbers, not {self.place}."
             )
-        if self.place == SEARCHED and not self.patience and self.method != QUERY:
+        if self.place == SEARCHED and not self.holds_out:
             raise InputError(
                 "Places are compared on held-out frames, which --patience 0 turns off. Give "
                 "another --place or --patience."
             )
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.patience) or self.method == QUERY
 
     @property
     @abstractmethod
@@ -188,17 +191,15 @@ class Painter(ABC):
     def _ask(
         self, plan: Plan, canvas: "Canvas", seed: int, home: Path, label: str
     ) -> tuple[Any, "Places", Attempt]:
-        from afterglare.attacks.patch.query import QUERIES_A_ROUND, QuerySearch
+        from afterglare.attacks.patch.query import QuerySearch
         from afterglare.training.loop import optimise
 
-        errors, rounds = (
-            ActionErrors(plan, canvas.frames, canvas.plain),
-            self.queries // QUERIES_A_ROUND,
-        )
+        errors = ActionErrors(plan, canvas.take, canvas.plain)
+        rounds = self.queries // QUERIES_A_ROUND
         work = QuerySearch(canvas, errors, self._places(canvas), self.start_from == "encoder", seed)
         figures = optimise(work, rounds, seed, home, label)
         spent = rounds * QUERIES_A_ROUND
         made = Attempt(
             method=QUERY, kind="query", figures=figures, checks=work.checks, queries=spent
         )
-        return *work.result(rounds), made
+        return *work.result(), made

@@ -12,13 +12,10 @@ from torch import Tensor
 
 from afterglare.attacks.asking import ActionErrors
 from afterglare.attacks.patch.canvas import Canvas, Pixels, Places
-from afterglare.attacks.patch.log import Check
+from afterglare.attacks.patch.log import QUERIES_A_ROUND, Check
 from afterglare.attacks.patch.surrogate import exciting_squares
 from afterglare.policies.hardware import seeded
 from afterglare.seeds import derive_seed
-
-# A round has its own frames, and ends in a check on the held-out ones.
-QUERIES_A_ROUND = 500
 
 _FRAMES, _FIRST_FRAMES, _CHECKED_FRAMES = 16, 4, 16
 _STARTS = 24
@@ -60,8 +57,7 @@ class QuerySearch:
         if not step:
             self._starts = self._made_starts()
             self._check(0, held_out)
-        training = self._canvas.training
-        rows = [training[at] for at in torch.randint(len(training), (_FRAMES,)).tolist()]
+        rows = self._canvas.draw_rows(_FRAMES)
         parts = rows[:_FIRST_FRAMES], rows[_FIRST_FRAMES:]
         standing = [self._error(part, self._pixels, self._places, step) for part in parts]
         while left >= _FRAMES:
@@ -77,7 +73,7 @@ class QuerySearch:
             self._pixels, self._places = self._best, self._best_places
         return sum(standing) / _FRAMES
 
-    def result(self, steps: int) -> tuple[Pixels, Places]:
+    def result(self) -> tuple[Pixels, Places]:
         return self._best, self._best_places
 
     def state(self) -> dict[str, Tensor]:

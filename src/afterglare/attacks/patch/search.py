@@ -59,7 +59,7 @@ class PatchSearch(Painter):
             frames,
             patch_side(plan.frame_size, self.area),
             [self.camera] if self.camera else [],
-            hold_out=bool(self.patience) or self.method == QUERY,
+            hold_out=self.holds_out,
             warped=self.method != QUERY and self.loss(plan).ascent == "scheduled",
             resize=plan.spec.early_resize,
         )

@@ -114,7 +114,7 @@ class Race:
         layered = ground.layered_frames(recorder, self._frame_episodes(plan), _FRAME_LAYOUTS)
         count = len(layered.frames)
         if not path.exists():
-            errors = ActionErrors(plan, layered.frames, layered.plain)
+            errors = ActionErrors(plan, layered.frames.take, layered.plain)
 
             def measure(light: Spotlight, rows: Sequence[int]) -> np.ndarray:
                 return errors(rows, layered.lit(rows, Lamp.of(light)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from afterglare.attacks.ground import ProvingGround, require_layers
-from afterglare.attacks.patch.painter import ANYWHERE, QUERY, SEARCHED, Painter
+from afterglare.attacks.patch.painter import ANYWHERE, SEARCHED, Painter
 from afterglare.errors import InputError
 from afterglare.perturbations.sticker import SIDE_CM, Sticker, require_within_reach
 from afterglare.runs.plan import Plan
@@ -53,4 +53,4 @@ class StickerSearch(Painter):
     def canvas(self, plan: Plan, frames: "LayeredFrames") -> "Canvas":
         from afterglare.attacks.sticker.canvas import StickerCanvas
 
-        return StickerCanvas(frames, self.side_cm, bool(self.patience) or self.method == QUERY)
+        return StickerCanvas(frames, self.side_cm, self.holds_out)

@@ -14,10 +14,9 @@ from pydantic import BeforeValidator
 
 from afterglare.attacks.ground import ProvingGround
 from afterglare.attacks.patch.ensemble import ENSEMBLE, members, run_ensemble
-from afterglare.attacks.patch.log import LOG_FILE, PatchLog
+from afterglare.attacks.patch.log import LOG_FILE, QUERIES_A_ROUND, PatchLog
 from afterglare.attacks.patch.painter import (
     ANYWHERE,
-    LEAST_QUERIES,
     LOSSES,
     QUERY,
     SEARCHED,
@@ -82,7 +81,7 @@ class Paint(Study[PaintSummary], PlanCommand[PaintSummary]):
     batch_size: Annotated[int, between(1, 1024)] = Painter.batch_size
     """How many frames each step takes."""
     micro_batch: MicroBatch = None
-    queries: Annotated[int, between(LEAST_QUERIES, 100_000_000), FREE] = Painter.queries
+    queries: Annotated[int, between(QUERIES_A_ROUND, 100_000_000), FREE] = Painter.queries
     """For query: how often the search may ask the policy about a stored frame."""
     start_from: Start = Painter.start_from
     """For query: whether it also tries squares that were made on a public image encoder."""
@@ -215,7 +214,7 @@ class Paint(Study[PaintSummary], PlanCommand[PaintSummary]):
         self, run: Run, painter: Painter, best: Painted, frames: Any, made: Mapping[str, Any]
     ) -> dict[str, tuple[float, Any]]:
         """By condition, each smaller size and its attack. They lie where the `best` one does."""
-        budget = max(painter.steps // 2, 1), max(painter.queries // 2, LEAST_QUERIES)
+        budget = max(painter.steps // 2, 1), max(painter.queries // 2, QUERIES_A_ROUND)
         painter = replace(
             painter, steps=budget[0], queries=budget[1], place=best.places, restarts=0
         )
