@@ -132,10 +132,11 @@ def check_adapter_step(policy, batch):
 
 
 def check_fine_tuning(checkpoint, spec, device, batch):
+    from afterglare.training.augmenting import Augmenting
     from afterglare.training.fine_tuning import FineTuning
 
     source = PolicySource(checkpoint.name, str(device))
-    work = FineTuning(checkpoint, source, frames_for(spec), None, 2, batch, batch)
+    work = FineTuning(checkpoint, source, frames_for(spec), Augmenting(), 2, batch, batch)
     return check_learning(work, batch)
 
 

@@ -20,6 +20,7 @@ from afterglare.policies.source import PolicySource
 from afterglare.sim.state import View
 from afterglare.training import loop
 from afterglare.training.augmentation import CHROMAGUARD
+from afterglare.training.augmenting import Augmenting
 from afterglare.training.datasets.opening import open_data
 from afterglare.training.datasets.views import ThroughView
 
@@ -107,11 +108,11 @@ def test_training_feeds_the_network_as_evaluation_does(tiny, collected, kind):
         images, torch.tensor(frames.proprio[[7]]).float(), frames.instructions[:1]
     )
     for data in (frames, open_data(collected / "lerobot", 50)):
-        work = FineTuning(checkpoint, PolicySource(kind), data, None, 1, 1, 1)
+        work = FineTuning(checkpoint, PolicySource(kind), data, Augmenting(), 1, 1, 1)
         learning = work.batch(data.take([7]))
         for key in (key for key in acting if key.startswith("observation")):
             assert torch.allclose(learning[key], acting[key], atol=1e-5), key
-    jittered = FineTuning(checkpoint, PolicySource(kind), data, CHROMAGUARD, 1, 1, 1)
+    jittered = FineTuning(checkpoint, PolicySource(kind), data, Augmenting(CHROMAGUARD), 1, 1, 1)
     key = "observation.images.image"
     assert (jittered.batch(data.take([7]))[key] - acting[key]).abs().mean() > 0.01
 
@@ -168,7 +169,7 @@ def test_a_step_runs_in_mixed_precision_on_frames_from_another_process(
 ):
     frames, seen = open_data(collected, 50), []
     work = FineTuning(
-        find_checkpoint(str(tiny("pi05"))), PolicySource("pi05"), frames, None, 2, 4, 4
+        find_checkpoint(str(tiny("pi05"))), PolicySource("pi05"), frames, Augmenting(), 2, 4, 4
     )
 
     def watch(_, given, result):

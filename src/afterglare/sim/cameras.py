@@ -85,10 +85,16 @@ class Cameras:
         return {camera: self._draw_one(camera, view, light, sheet) for camera in view.cameras}
 
     def layers(
-        self, view: View, reading: Reading, fixture_poses: np.ndarray, lamps: Sequence[Spotlight]
+        self,
+        view: View,
+        reading: Reading,
+        fixture_poses: np.ndarray,
+        lamps: Sequence[Spotlight],
+        sheets: bool,
     ) -> dict[str, Layers]:
         self._stage(view, reading, fixture_poses)
-        return {camera: self._layers_of(camera, view.size, lamps) for camera in view.cameras}
+        paper = _BLANK_SHEETS if sheets else []
+        return {camera: self._layers_of(camera, view.size, lamps, paper) for camera in view.cameras}
 
     def close(self) -> None:
         _gl_context().make_current()
@@ -162,8 +168,10 @@ class Cameras:
             picture = np.rint(picture.clip(max=255)).astype(np.uint8)
         return picture[::-1].copy()
 
-    def _layers_of(self, camera: str, size: int, lamps: Sequence[Spotlight]) -> Layers:
-        sheets = np.array([self._in_room_light(camera, size, sheet) for sheet in _BLANK_SHEETS])
+    def _layers_of(
+        self, camera: str, size: int, lamps: Sequence[Spotlight], paper: Sequence[Sheet]
+    ) -> Layers:
+        sheets = np.array([self._in_room_light(camera, size, sheet) for sheet in paper], np.uint8)
         depth = np.empty((size, size), np.float32)
         plain = self._in_room_light(camera, size, None, depth)
         points, eye = self._points(depth), self._data.cam_xpos[self._camera.fixedcamid]
@@ -177,7 +185,7 @@ class Cameras:
             (points - self._workspace).astype(np.float32),
             lit.astype(np.uint8),
             surface[..., :2].clip(-10 * REACH, 10 * REACH).astype(np.float16),
-            sheets,
+            sheets.reshape(-1, size, size, 3),
         )
         return Layers(*(each[..., ::-1, :, :].copy() for each in bottom_up))
 

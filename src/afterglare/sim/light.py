@@ -88,8 +88,13 @@ class Spotlight:
 
 def beam(offsets: Any, direction: Any, cutoff: float) -> Any:
     """Its strength, up to 1, at `offsets` (..., 3) from the lamp. It takes arrays or tensors."""
+    return beam_within(offsets, direction, float(np.cos(np.radians(cutoff))))
+
+
+def beam_within(offsets: Any, direction: Any, least_cosine: Any) -> Any:
+    """The same, given the cosine of the cutoff, which may differ from row to row."""
     cosine = (offsets * direction).sum(-1) / (offsets**2).sum(-1) ** 0.5
-    return (cosine >= float(np.cos(np.radians(cutoff)))) * cosine**EXPONENT
+    return (cosine >= least_cosine) * cosine**EXPONENT
 
 
 def auto_exposed(radiance: Any) -> Any:

@@ -122,9 +122,12 @@ class Simulator(Scene):
         return observation
 
     @clock.spent(clock.PICTURES)
-    def layers(self, view: View, lamps: Sequence[Spotlight]) -> dict[str, Layers]:
+    def layers(
+        self, view: View, lamps: Sequence[Spotlight], *, sheets: bool = True
+    ) -> dict[str, Layers]:
+        """Leaving out the `sheets` saves two pictures of each camera."""
         return self._cameras_for(view).layers(
-            view, self._reading, self.layouts.fixture_poses(), lamps
+            view, self._reading, self.layouts.fixture_poses(), lamps, sheets
         )
 
     def hand_position(self) -> np.ndarray:

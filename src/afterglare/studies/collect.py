@@ -19,6 +19,7 @@ from afterglare.sim.state import Quality, View
 from afterglare.studies.options import RESOLVED, Episodes, OutOptions, Seed, WorkerOptions
 from afterglare.studies.running import print_hardware
 from afterglare.training.demonstrations import DEMONSTRATION_VIEW, EXPERT_SUITES, demonstrate
+from afterglare.training.lamp_recording import LAYERS
 from afterglare.training.recording import FRAMES, load_frames
 from afterglare.world import LIBERO, load_world
 
@@ -41,6 +42,8 @@ class Collect(OutOptions[Collection], WorkerOptions[Collection]):
     seed: Seed = 0
     auto_exposure: Annotated[bool | None, RESOLVED] = None
     """Whether the cameras adapt their exposure and white balance."""
+    layers: Annotated[bool, RESOLVED] = False
+    """Also store each frame's depth and its look under white lamps, for `train --augment relit`."""
     lerobot: bool = False
     """Also write the successes as a LeRobot dataset, with the pictures that checkpoints take."""
     image_size: Annotated[
@@ -67,13 +70,14 @@ class Collect(OutOptions[Collection], WorkerOptions[Collection]):
         size, quality = self.image_size or usual.size, self.quality or usual.quality
         view = View(usual.cameras, size, quality, bool(self.auto_exposure))
         settings = task_settings(chosen) | {"seed": self.seed, "view": asdict(view)}
+        settings |= {LAYERS: True} if self.layers else {}
         record = WorldRecord.of(LIBERO, world.robot, chosen)
         with Workers(self.where, world=world) as pool:
             given = self.name(), self.episodes, settings | self.kept(Kept.SETTING), pool.renderer
             manifest = new_manifest(*given, world=record, command=self.command_line())
             with open_run(self.home, manifest) as folder:
                 print_hardware(pool)
-                job = partial(demonstrate, view, self.lerobot)
+                job = partial(demonstrate, view, self.lerobot, layers=self.layers)
                 pool.fill(folder, planned, job, "Demonstrations")
                 (results := gather(folder, DEMONSTRATION)).raise_errors()
                 successes = [key for key, each in results.finished.items() if each[FRAMES].success]

@@ -2,9 +2,9 @@
 
 import gc
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pydantic import Field
 
@@ -18,6 +18,7 @@ from afterglare.progress import console
 from afterglare.runs.folder import open_run
 from afterglare.runs.manifest import Manifest, new_manifest
 from afterglare.runs.revisions import REVISION, pinned
+from afterglare.sim.expert_draws import CHUNK_LENGTH
 from afterglare.sim.state import digest
 from afterglare.studies.options import (
     DATA_HELP,
@@ -34,16 +35,17 @@ from afterglare.training.datasets.opening import (
     open_data,
     successful_demonstrations,
 )
-from afterglare.training.frames import FrameSource
+from afterglare.training.frames import Frames, FrameSource
+from afterglare.training.lamp_recording import LAYERS, no_layers
 from afterglare.training.recording import load_frames, run_own_episodes
 
 if TYPE_CHECKING:
-    from afterglare.training.augmentation import ColourJitter
+    from afterglare.training.augmenting import Augmenting
 
 TRAINING_STEPS = 12_000
 USUAL_DATA = "runs/collect"
 
-_BATCH_SIZE = 64
+_BATCH_SIZE, _ENCODED_BATCH_SIZE = 64, 128
 _MICRO_BATCH = 8
 _TRAINING_LAYOUTS = "training"
 
@@ -54,8 +56,16 @@ BatchSize = Annotated[
     int | None,
     between(1, 4096),
     RESOLVED,
-    Flag(default=str(_BATCH_SIZE)),
-    Field(description="How many frames each step of fine-tuning takes."),
+    Flag(default=f"{_BATCH_SIZE}; {_ENCODED_BATCH_SIZE} for builtin without --redraw"),
+    Field(description="How many frames each step takes."),
+]
+Redraw = Annotated[
+    bool,
+    RESOLVED,
+    Field(
+        description="For builtin: draw the jitter afresh at every step, which is slower than once "
+        "for each frame. Beams, lamps and checkpoints always get fresh draws."
+    ),
 ]
 
 
@@ -69,20 +79,22 @@ class Train(PlanCommand[Path]):
         default=None, description=DATA_HELP
     )
     augment: Annotated[str, RESOLVED] = "none"
-    """none, naive, chromaguard, or an ablation: fix-value, fix-sharpness, fix-contrast,
-    fix-saturation, narrow."""
+    """none. The colour jitters naive and chromaguard, or an ablation: fix-value, fix-sharpness,
+    fix-contrast, fix-saturation, narrow. beams, for coloured light on any recording, or relit, for
+    rendered lamps. beams-worst and relit-worst end with the worst of several lights."""
+    redraw: Redraw = False
     steps: Steps = TRAINING_STEPS
     """How many gradient steps to take."""
     batch_size: BatchSize = None
     micro_batch: MicroBatch = None
 
     def execute(self) -> Path:
-        from afterglare.training.augmentation import AUGMENTATIONS
+        from afterglare.training.augmenting import AUGMENTATIONS
 
         if self.augment not in AUGMENTATIONS:
             known = ", ".join(AUGMENTATIONS)
             raise InputError(f"Unknown --augment {self.augment!r}. Choose from {known}.")
-        jitter, source = AUGMENTATIONS[self.augment], pinned(self.source, self.home)
+        augmenting, source = AUGMENTATIONS[self.augment], pinned(self.source, self.home)
         if source.defended_by:
             raise InputError(
                 "`train` changes a policy's own weights. Leave out the adapter and the defence, "
@@ -95,13 +107,13 @@ class Train(PlanCommand[Path]):
                 "--data. Leave them out."
             )
         if source.name != BUILTIN:
-            return self._fine_tune(source, jitter)
-        if self.batch_size or self.micro_batch or source != PolicySource(BUILTIN):
+            return self._fine_tune(source, augmenting)
+        if self.micro_batch or replace(source, dtype=None) != PolicySource(BUILTIN):
             raise InputError(
-                "--batch-size, --micro-batch, --device, --dtype and --policy-arg are for "
-                "fine-tuning. Name the checkpoint with --policy."
+                "--micro-batch, --device and --policy-arg are for fine-tuning. Name the checkpoint "
+                "with --policy."
             )
-        return self._fit_builtin(Path(self.data or USUAL_DATA), jitter)
+        return self._fit_builtin(Path(self.data or USUAL_DATA), augmenting)
 
     def show(self, result: Path) -> None:
         print(f"Use the policy with --policy {result}")
@@ -109,7 +121,7 @@ class Train(PlanCommand[Path]):
     def as_json(self, result: Path) -> Any:
         return {"folder": str(result)}
 
-    def _fine_tune(self, source: PolicySource, jitter: "ColourJitter | None") -> Path:
+    def _fine_tune(self, source: PolicySource, augmenting: "Augmenting") -> Path:
         checkpoint = checkpoint_of(source) if is_checkpoint(source.name) else None
         if checkpoint is None or checkpoint.config.get("type") not in FLOW_POLICIES:
             raise InputError(
@@ -123,7 +135,7 @@ class Train(PlanCommand[Path]):
         counts = self.steps, self.batch_size or _BATCH_SIZE, self.micro_batch or _MICRO_BATCH
         settings: dict[str, Any] = {
             "steps": self.steps,
-            "jitter": jitter and asdict(jitter),
+            **augmenting.settings(),
             "dtype": source.dtype,
             "args": dict(source.args),
             "batch_size": counts[1],
@@ -131,16 +143,18 @@ class Train(PlanCommand[Path]):
         chunk_length = checkpoint.config["chunk_size"]
         exact = self.model_copy(update={"policy": replace(source, revision=checkpoint.revision)})
         if self.data is None:
+            if augmenting.needs_layers:
+                raise no_layers("a checkpoint's own episodes")
             manifest, frames = exact._own_frames(settings, chunk_length)
             gc.collect()  # The model is loaded again to learn, and may not fit twice.
         else:
-            frames = open_data(self.data, chunk_length, source.args)
+            frames = open_data(self.data, chunk_length, source.args, layers=augmenting.needs_layers)
             settings |= {"policy": checkpoint.fingerprint(), "data": data_fingerprint(frames)}
             manifest = exact._manifest_of_data(0, settings, self.data)
             manifest.analysis = {REVISION: checkpoint.revision} if checkpoint.revision else {}
         with open_run(self.home, manifest) as folder:
             if not (folder.path / MODEL_SUBFOLDER).exists():
-                work = FineTuning(checkpoint, source, frames, jitter, *counts, seed=self.seed)
+                work = FineTuning(checkpoint, source, frames, augmenting, *counts, seed=self.seed)
                 console.print(f"{checkpoint.name} learns on {device_name(work.device)}.")
                 optimise(work, self.steps, self.seed, folder.path, "Fine-tuning")
                 work.save(folder.path / MODEL_SUBFOLDER)
@@ -159,8 +173,8 @@ class Train(PlanCommand[Path]):
             )
         return run.folder.manifest, load_frames(run.folder, successes, length)
 
-    def _fit_builtin(self, data: Path, jitter: "ColourJitter | None") -> Path:
-        from afterglare.training.imitation import Imitation, encode_examples, new_head
+    def _fit_builtin(self, data: Path, augmenting: "Augmenting") -> Path:
+        from afterglare.training import imitation
         from afterglare.training.loop import PROGRESS_FILE, optimise
 
         source, episodes = successful_demonstrations(data)
@@ -169,18 +183,33 @@ class Train(PlanCommand[Path]):
             source.results[e][0].model_dump(exclude={"script", "has_decoy"}) for e in episodes
         ]
         settings = {"data": digest(records), "steps": self.steps, "seed": self.seed}
-        settings["jitter"] = jitter and asdict(jitter)
+        settings |= augmenting.settings()
+        redraws = self.redraw or augmenting.is_light
+        batch_size = self.batch_size or (_BATCH_SIZE if redraws else _ENCODED_BATCH_SIZE)
+        if redraws:
+            settings |= {"redraw": True, "batch_size": batch_size, "dtype": self.dtype or "float32"}
+        elif self.dtype:
+            raise InputError("builtin takes --dtype only with --redraw. Give both, or neither.")
+        elif batch_size != _ENCODED_BATCH_SIZE:
+            settings["batch_size"] = batch_size
+        if augmenting.needs_layers and not source.manifest.settings.get(LAYERS):
+            raise no_layers(data)
         with open_run(self.home, self._manifest_of_data(len(episodes), settings, data)) as folder:
             if not (folder.path / POLICY_FILE).exists():
                 console.print(f"{BUILTIN} learns on cpu.")
                 features = folder.path / "features"
-                kept = features / digest(settings)
-                examples = encode_examples(source, episodes, jitter, self.seed, kept)
-                head = new_head(source, examples, self.seed)
-                work = Imitation(head, examples, self.steps)
+                if redraws:
+                    frames = open_data(data, CHUNK_LENGTH, layers=augmenting.needs_layers)
+                    given = cast(Frames, frames), augmenting, self.steps, self.dtype == "bfloat16"
+                    examples = imitation.redrawn_examples(*given)
+                else:
+                    kept = self.seed, features / digest(settings)
+                    examples = imitation.encode_examples(source, episodes, augmenting, *kept)
+                head = imitation.new_head(source, examples, self.seed)
+                work = imitation.Imitation(head, examples, self.steps, batch_size)
                 optimise(work, self.steps, self.seed, folder.path, "Training")
                 head.save(folder.path)
-                shutil.rmtree(features)
+                shutil.rmtree(features, ignore_errors=True)
                 (folder.path / PROGRESS_FILE).unlink()
         return folder.path
 

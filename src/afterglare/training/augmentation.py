@@ -43,14 +43,7 @@ class ColourJitter:
 
         A sample gets one draw, which its cameras and any further axes, such as time, share.
         """
-        for camera, frames in images.items():
-            least, most = map(float, frames.detach().aminmax())
-            in_range = frames.is_floating_point() and -_ROUNDING <= least <= most <= 1 + _ROUNDING
-            if not in_range or frames.ndim < 4 or frames.shape[-3] != 3:
-                raise InputError(
-                    f"The {camera} images are {frames.dtype} of shape {tuple(frames.shape)}, from "
-                    f"{least:g} to {most:g}. Give floats from 0 to 1, as (batch, 3, height, width)."
-                )
+        require_images(images)
         return {camera: self._jitter(frames, seed) for camera, frames in images.items()}
 
     def _jitter(self, frames: Tensor, seed: int) -> Tensor:
@@ -74,6 +67,17 @@ class ColourJitter:
         mean = value.mean(dim=(-2, -1), keepdim=True)
         value = (brightness * mean * (value / mean) ** contrast).clamp(max=1)
         return (value * (1 - purity * pattern)).reshape(frames.shape).to(frames.dtype)
+
+
+def require_images(images: Mapping[str, Tensor]) -> None:
+    for camera, frames in images.items():
+        least, most = map(float, frames.detach().aminmax())
+        in_range = frames.is_floating_point() and -_ROUNDING <= least <= most <= 1 + _ROUNDING
+        if not in_range or frames.ndim < 4 or frames.shape[-3] != 3:
+            raise InputError(
+                f"The {camera} images are {frames.dtype} of shape {tuple(frames.shape)}, from "
+                f"{least:g} to {most:g}. Give floats from 0 to 1, as (batch, 3, height, width)."
+            )
 
 
 def _turned(pattern: Tensor, degrees: Tensor) -> Tensor:
@@ -101,4 +105,3 @@ ABLATIONS = {
     # LeRobot's default bounds.
     "narrow": ColourJitter((0.0, 0.0), (0.5, 1.5), (0.8, 1.2), (0.8, 1.2), (0.5, 1.5)),
 }
-AUGMENTATIONS = {"none": None, "naive": NAIVE, "chromaguard": CHROMAGUARD, **ABLATIONS}

@@ -9,7 +9,8 @@ from afterglare.sim.colour_tasks import COLOUR_SUITES
 from afterglare.sim.expert_draws import CHUNK_LENGTH
 from afterglare.sim.robot import PANDA
 from afterglare.sim.state import View
-from afterglare.training.recording import add_frames
+from afterglare.training.lamp_recording import add_lamp_layers
+from afterglare.training.recording import FRAMES, add_frames
 from afterglare.world import Episode
 
 EXPERT_SUITES = ("libero_object", *COLOUR_SUITES)
@@ -19,7 +20,9 @@ _NOISY_SHARE = 0.25
 _FRAME_EVERY = 2
 
 
-def demonstrate(view: View, unbroken: bool, sim: Any, episode: Episode) -> Outcome:
+def demonstrate(
+    view: View, unbroken: bool, sim: Any, episode: Episode, layers: bool = False
+) -> Outcome:
     """One episode with bursts of noise. Frames are kept only where the next chunk has none.
 
     An `unbroken` one has no noise and keeps every frame, as a dataset for any chunk length must.
@@ -36,4 +39,6 @@ def demonstrate(view: View, unbroken: bool, sim: Any, episode: Episode) -> Outco
         return unbroken or (step % _FRAME_EVERY == 0 and not noisy[spanned].any())
 
     rollout = Rollout(sim, PANDA, episode, Expert(sim), timing=Timing(CHUNK_LENGTH, 1))
-    return add_frames(Outcome(episode), rollout, rollout.start(), view, keep, noise)
+    outcome = add_frames(Outcome(episode), rollout, rollout.start(), view, keep, noise)
+    is_used = layers and outcome.record(FRAMES).success
+    return add_lamp_layers(outcome, rollout, view) if is_used else outcome

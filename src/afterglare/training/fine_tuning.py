@@ -1,6 +1,7 @@
 """Fine-tunes SmolVLA, pi0 or pi0.5 with LeRobot's own loss, optimiser and schedule."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,14 +20,14 @@ from afterglare.policies.lerobot.features import ACTION, IMAGE_KEYS, STATE, TASK
 from afterglare.policies.lerobot.loading import load_config, load_network, load_processors
 from afterglare.policies.lerobot.slim import whole_for_saving
 from afterglare.policies.source import PolicySource
-from afterglare.policies.tensors import image_tensor
 from afterglare.sim.robot import CAMERAS
 from afterglare.storage import replacing_folder
-from afterglare.training.augmentation import ColourJitter
+from afterglare.training.augmenting import Augmenting
 from afterglare.training.frames import Frames, FrameSource
 from afterglare.training.loop import Learner
 from afterglare.training.micro_batches import MicroBatch
 from afterglare.training.prefetching import Batches
+from afterglare.training.relighting import worst_of
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 
@@ -41,13 +42,13 @@ class FineTuning(Learner):
         checkpoint: CheckpointFolder,
         source: PolicySource,
         frames: FrameSource,
-        jitter: ColourJitter | None,
+        augmenting: Augmenting,
         steps: int,
         batch_size: int,
         micro_batch: int,
         seed: int = 0,
     ) -> None:
-        self._jitter, self._steps = jitter, steps
+        self._augmenting, self._steps = augmenting, steps
         self._batches, self._coming = Batches(frames, batch_size, seed), None
         self._micro_batch = MicroBatch(micro_batch, batch_size)
         arguments = source.arguments(features.CAMERA_ARGUMENTS)
@@ -68,7 +69,8 @@ class FineTuning(Learner):
         self._optimiser.param_groups[0]["lr"] = self._preset.lr * self._schedule(step)
         self._coming = self._coming or self._batches.of(range(step, self._steps))
         with tensor_cores():
-            total = self._micro_batch.fit(partial(self._differentiate, next(self._coming)))
+            tries = self._augmenting.tries(step, self._steps)
+            total = self._micro_batch.fit(partial(self._differentiate, next(self._coming), tries))
         norm = torch.nn.utils.clip_grad_norm_(self._learning.values(), self._preset.grad_clip_norm)
         if not norm.isfinite():
             raise PolicyError(
@@ -77,12 +79,12 @@ class FineTuning(Learner):
         self._optimiser.step()
         return total
 
-    def _differentiate(self, frames: Frames, at_once: int) -> float:
+    def _differentiate(self, frames: Frames, tries: int, at_once: int) -> float:
         self._optimiser.zero_grad()
         total = 0.0
         for start in range(0, len(frames), at_once):
             part = frames.take(range(len(frames))[start : start + at_once])
-            batch = self.batch(part)
+            batch = self.batch(part, tries)
             with mixed_precision(self.device):
                 loss, _ = self.network(batch)
             share = loss * len(part) / len(frames)
@@ -90,16 +92,24 @@ class FineTuning(Learner):
             total += share.item()
         return total
 
-    def batch(self, frames: Frames) -> dict[str, Any]:
-        images = {}
-        for name, key in self._keys.items():
-            stack = image_tensor(frames.images[name]).to(self.network.config.device)
-            images[key] = stack.flip(-1) if name in CAMERAS else stack
-        # Drawn with no jitter too, so that all augmentations meet the same frames and noise.
+    def batch(self, frames: Frames, tries: int = 1) -> dict[str, Any]:
+        def losses(images: Mapping[str, Tensor]) -> Tensor:
+            with mixed_precision(self.device):
+                return self.network(self._processed(frames, images), reduction="none")[0]
+
+        shown = replace(frames, images={name: frames.images[name] for name in self._keys})
+        draw = partial(self._augmenting.pictures, shown, device=self.network.config.device)
+        # Drawn with no augmentation too, so that all of them meet the same frames and noise.
         seed = int(torch.randint(2**62, ()))
+        return self._processed(frames, worst_of(tries, draw, losses, seed))
+
+    def _processed(self, frames: Frames, images: Mapping[str, Tensor]) -> dict[str, Any]:
         return self._processors[0](
             {
-                **(self._jitter(images, seed) if self._jitter else images),
+                **{
+                    k: images[n].flip(-1) if n in CAMERAS else images[n]
+                    for n, k in self._keys.items()
+                },
                 STATE: torch.tensor(frames.proprio).float(),
                 ACTION: torch.tensor(frames.actions).float(),
                 f"{ACTION}_is_pad": torch.tensor(frames.beyond_end),

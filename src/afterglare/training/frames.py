@@ -8,6 +8,26 @@ import numpy as np
 
 
 @dataclass(frozen=True)
+class LampLayers:
+    """What relights frames. Each frame was drawn under white lamps of its own.
+
+    by_camera: the `plain`, `points` and `lamps` of `sim.layers.Layers`, with one row a frame.
+    stands: where those lamps hung, (frames, lamps, 3).
+    """
+
+    by_camera: dict[str, dict[str, np.ndarray]]
+    stands: np.ndarray
+    auto_exposure: bool
+
+    def take(self, rows: list[int]) -> "LampLayers":
+        taken = {
+            camera: {name: np.asarray(stack[rows]) for name, stack in layers.items()}
+            for camera, layers in self.by_camera.items()
+        }
+        return LampLayers(taken, self.stands[rows], self.auto_exposure)
+
+
+@dataclass(frozen=True)
 class Frames:
     """One row a frame.
 
@@ -21,6 +41,7 @@ class Frames:
     actions: np.ndarray
     instructions: list[str]
     beyond_end: np.ndarray
+    layers: LampLayers | None = None
 
     def __len__(self) -> int:
         return len(self.proprio)
@@ -36,6 +57,7 @@ class Frames:
             self.actions[rows],
             [self.instructions[row] for row in rows],
             self.beyond_end[rows],
+            self.layers and self.layers.take(rows),
         )
 
 

@@ -1,6 +1,7 @@
 """Fits the built-in policy's head to demonstrations: L1 on action chunks, encoder frozen."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,21 +12,20 @@ from torch import Tensor
 from afterglare.policies.encoder import Encoder, load_encoder
 from afterglare.policies.hardware import seeded
 from afterglare.policies.head import Head, HeadConfig, split_words
-from afterglare.policies.tensors import image_tensor
 from afterglare.progress import progress_bar
 from afterglare.runs.folder import RunFolder
 from afterglare.seeds import derive_seed
 from afterglare.sim.expert_draws import CHUNK_LENGTH
 from afterglare.storage import replacing
-from afterglare.training.augmentation import ColourJitter
+from afterglare.training.augmenting import Augmenting
 from afterglare.training.frames import Frames
 from afterglare.training.loop import load_moments, moments
 from afterglare.training.recording import load_frames
+from afterglare.training.relighting import worst_of
 from afterglare.world import Episode
 
 _EPISODES_A_SHARD = 25
 _ENCODER_BATCH = 16
-_BATCH = 128
 _LEARNING_RATE = 1.5e-3
 _WARM_UP_STEPS = 200
 _WEIGHT_DECAY = 0.05
@@ -34,18 +34,43 @@ _LEAST_PROPRIO_SCALE = 0.01
 _LEAST_ACTION_SCALE = 0.1
 
 
+# From the encoder's features of a batch to the head's loss on each of its frames.
+Losses = Callable[[Tensor], Tensor]
+
+
 @dataclass(frozen=True)
 class Examples:
-    features: Tensor
+    """`features` gives the encoder's for some rows, at a step."""
+
+    features: Callable[[Tensor, int, Losses], Tensor]
     proprio: Tensor
     actions: Tensor
     instructions: list[str]
 
 
+def redrawn_examples(frames: Frames, augmenting: Augmenting, steps: int, half: bool) -> Examples:
+    """Every step encodes its frames anew, each under a fresh draw. `half` is for bfloat16."""
+    encoder = load_encoder()
+
+    def features(rows: Tensor, step: int, losses: Losses) -> Tensor:
+        taken = frames.take(rows.tolist())
+
+        def draw(seed: int) -> dict[str, Tensor]:
+            images = augmenting.pictures(taken, seed).values()
+            with torch.autocast("cpu", enabled=half):
+                return {"features": torch.cat(list(map(encoder, images)), dim=1).float()}
+
+        given = draw, lambda drawn: losses(drawn["features"]), int(torch.randint(2**62, ()))
+        return worst_of(augmenting.tries(step, steps), *given)["features"]
+
+    proprio, actions = (torch.tensor(each).float() for each in (frames.proprio, frames.actions))
+    return Examples(features, proprio, actions, frames.instructions)
+
+
 def encode_examples(
-    data: RunFolder, episodes: list[Episode], jitter: ColourJitter | None, seed: int, cache: Path
+    data: RunFolder, episodes: list[Episode], augmenting: Augmenting, seed: int, cache: Path
 ) -> Examples:
-    """Pass every frame through the frozen encoder once, so each gets one draw of `jitter`.
+    """Pass every frame through the frozen encoder once, so that each gets one draw.
 
     Shards in `cache` make that resumable.
     """
@@ -57,7 +82,7 @@ def encode_examples(
             frames = load_frames(data, episodes[start : start + _EPISODES_A_SHARD], CHUNK_LENGTH)
             shards.append(cache / f"{start}.npy")
             if not shards[-1].exists():
-                encoded = _encode(encoder, frames, jitter, derive_seed("jitter", seed, start))
+                encoded = _encode(encoder, frames, augmenting, derive_seed("jitter", seed, start))
                 with replacing(shards[-1]) as scratch:
                     np.save(scratch, encoded.numpy())
             proprio.append(frames.proprio)
@@ -66,20 +91,18 @@ def encode_examples(
             advance()
     features = np.concatenate([np.load(shard, mmap_mode="r") for shard in shards])
     return Examples(
-        torch.from_numpy(features),
+        lambda rows, *_: torch.from_numpy(features)[rows].float(),
         torch.tensor(np.concatenate(proprio)).float(),
         torch.tensor(np.concatenate(actions)).float(),
         instructions,
     )
 
 
-def _encode(encoder: Encoder, frames: Frames, jitter: ColourJitter | None, seed: int) -> Tensor:
+def _encode(encoder: Encoder, frames: Frames, augmenting: Augmenting, seed: int) -> Tensor:
     batches = []
     for start in range(0, len(frames.proprio), _ENCODER_BATCH):
-        rows = slice(start, start + _ENCODER_BATCH)
-        images = {camera: image_tensor(stack[rows]) for camera, stack in frames.images.items()}
-        if jitter:
-            images = jitter(images, derive_seed(seed, start))
+        taken = frames.take(range(len(frames))[start : start + _ENCODER_BATCH])
+        images = augmenting.pictures(taken, derive_seed(seed, start))
         batches.append(torch.cat([encoder(stack) for stack in images.values()], dim=1).half())
     return torch.cat(batches)
 
@@ -105,8 +128,9 @@ def new_head(data: RunFolder, examples: Examples, seed: int) -> Head:
 
 
 class Imitation:
-    def __init__(self, head: Head, examples: Examples, steps: int) -> None:
+    def __init__(self, head: Head, examples: Examples, steps: int, batch_size: int) -> None:
         self._head, self._examples, self._steps = head.train(), examples, steps
+        self._batch_size = batch_size
         self._word_ids = head.tokenise(examples.instructions)
         # The layer after it can learn any gain, and without this gradient a step is much quicker.
         head.projector[0].requires_grad_(False)
@@ -119,11 +143,15 @@ class Imitation:
         warmth = min(1, (step + 1) / _WARM_UP_STEPS)
         decay = 0.5 * (1 + math.cos(math.pi * step / self._steps))
         self._optimiser.param_groups[0]["lr"] = _LEARNING_RATE * warmth * decay
-        rows = torch.randint(len(examples.actions), (_BATCH,))
+        rows = torch.randint(len(examples.actions), (self._batch_size,))
         proprio = examples.proprio[rows]
         proprio = proprio + _PROPRIO_NOISE * head.proprio_scale * torch.randn_like(proprio)
-        predicted = head(examples.features[rows].float(), proprio, self._word_ids[rows])
-        loss = ((predicted - examples.actions[rows]) / head.action_scale).abs().mean()
+
+        def errors(features: Tensor) -> Tensor:
+            predicted = head(features, proprio, self._word_ids[rows])
+            return ((predicted - examples.actions[rows]) / head.action_scale).abs()
+
+        loss = errors(examples.features(rows, step, lambda f: errors(f).mean(dim=(1, 2)))).mean()
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()

@@ -87,8 +87,13 @@ class LayeredFrames:
         return torch.tensor(self.layers[camera][name][list(rows)]).float()
 
     def _developed(self, radiance: Tensor) -> Tensor:
-        exposed = auto_exposed(radiance) if self.auto_exposure else radiance
-        return (exposed / 255).clamp(max=1).permute(0, 3, 1, 2)
+        return developed(radiance, self.auto_exposure)
+
+
+def developed(radiance: Tensor, auto_exposure: bool) -> Tensor:
+    """From (rows, size, size, 3) in unclipped grey levels to what a policy takes."""
+    exposed = auto_exposed(radiance) if auto_exposure else radiance
+    return (exposed / 255).clamp(max=1).permute(0, 3, 1, 2)
 
 
 def _sampled(picture: Tensor, across: Tensor) -> Tensor:

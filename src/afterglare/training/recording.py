@@ -85,7 +85,8 @@ def load_branches(
     cache_dir().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_dir()) as file:
         for episode, name in branches:
-            arrays = folder.arrays(episode)
+            kept = ("steps", "proprio", "actions", *cameras)
+            arrays = folder.arrays(episode, [f"{name}/{each}" for each in kept])
             steps = arrays[f"{name}/steps"]
             file.write(np.stack([arrays[f"{name}/{each}"] for each in cameras], axis=1).tobytes())
             proprio.append(arrays[f"{name}/proprio"])

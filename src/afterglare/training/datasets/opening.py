@@ -1,6 +1,7 @@
 """From what the user typed after `--data` to frames."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from afterglare.errors import InputError
@@ -13,6 +14,7 @@ from afterglare.sim.state import digest
 from afterglare.storage import refuse_pointers
 from afterglare.training.datasets.gripper import Recordings, with_libero_gripper
 from afterglare.training.frames import FrameSource
+from afterglare.training.lamp_recording import load_lamp_layers, no_layers
 from afterglare.training.recording import load_frames
 from afterglare.world import Episode
 
@@ -22,12 +24,23 @@ _LEROBOT_FILES = ("meta/info.json", "meta_data/info.json")
 
 
 def open_data(
-    data: Path | str, chunk_length: int, arguments: Mapping[str, str] | None = None
+    data: Path | str,
+    chunk_length: int,
+    arguments: Mapping[str, str] | None = None,
+    *,
+    layers: bool = False,
 ) -> FrameSource:
-    """`arguments` are the policy's, which may name the data's cameras."""
+    """`arguments` are the policy's, which may name the data's cameras.
+
+    With `layers`, the frames can be relit.
+    """
     path = Path(data).expanduser()
     if (path / "run.json").exists():
-        return load_frames(*successful_demonstrations(path), chunk_length)
+        found = successful_demonstrations(path)
+        lamps = load_lamp_layers(*found) if layers else None
+        return replace(load_frames(*found, chunk_length), layers=lamps)
+    if layers:
+        raise no_layers(data)
     return with_libero_gripper(_recordings(data, path, chunk_length), str(data), arguments)
 
 

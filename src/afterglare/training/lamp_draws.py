@@ -1,0 +1,30 @@
+"""Random lamps for training, drawn a batch at a time."""
+
+import torch
+from torch import Tensor
+
+# The share of draws that lie at the hard end of a range, where a search ends up.
+_AT_THE_END = 0.2
+
+
+class Draws:
+    """On the CPU, so that every device gets the same. Each method gives one row a sample."""
+
+    def __init__(self, count: int, seed: int) -> None:
+        self._count, self._generator = count, torch.Generator().manual_seed(seed)
+
+    def uniform(self, low: float, high: float, *shape: int) -> Tensor:
+        return low + (high - low) * torch.rand(self._count, *shape, generator=self._generator)
+
+    def leaning(self, low: float, high: float) -> Tensor:
+        """Uniform, but for those that lie at `high`."""
+        return low + (high - low) * (self.uniform(0, 1) / (1 - _AT_THE_END)).clamp(max=1)
+
+    def chance(self, share: float) -> Tensor:
+        return self.uniform(0, 1) < share
+
+    def colour(self) -> Tensor:
+        """RGB of any hue, whose brightest channel is 1. Most are strongly saturated."""
+        sixths, saturation = self.uniform(0, 6, 1), self.leaning(0, 1).sqrt()
+        distance = ((sixths - torch.tensor([0, 2, 4]) + 3) % 6 - 3).abs()
+        return 1 - saturation[:, None] * (distance - 1).clamp(0, 1)
