@@ -24,7 +24,7 @@ class SpeedLimit:
 
 
 class Limited:
-    """It has no `predict`, so only attacks that need no gradients are made against it."""
+    """It needs no `predict`: gradient attacks follow what `act` shows the policy."""
 
     def __init__(self, policy, most):
         self.spec, self.policy, self.most = policy.spec, policy, most

@@ -47,9 +47,9 @@ class Floor(toy.Bridge):
                 * np.uint8(shades)[:, None, None, None]
             )
 
-        found = Layers(
-            plain(GREY)[0], POINTS, plain(*[4] * len(lamps)), POINTS[..., :2], plain(0, 255)
-        )
+        colours = np.reshape([lamp.rgb for lamp in lamps], (-1, 1, 1, 3))
+        lit = (plain(*[4] * len(lamps)) * colours).round().astype(np.uint8)
+        found = Layers(plain(GREY)[0], POINTS, lit, POINTS[..., :2], plain(0, 255))
         return {"agentview": found}
 
 

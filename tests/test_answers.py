@@ -190,7 +190,7 @@ def test_any_other_error_gives_both_bounds_everywhere_and_no_green(command):
     sound = api.evaluate(policy=own(Reacts(lambda c, _: c)), patch="white.npy", **FIFTY, out="ok")
     assert sound.answers["patch"].tone == "good"
 
-    compared = command("compare", "run", "ok", "--out", "both").stdout
+    compared = command("compare", "run", "ok", "--label", "run=run", "--out", "both").stdout
     assert "2 episodes of run ended in an error" in compared
     files = "run/report.html", "run/exports/eval-by-task.csv", "both/exports/compare-success.tex"
     for text in (compared, *(Path(name).read_text() for name in files)):
@@ -236,16 +236,16 @@ def test_conditions_pair_by_what_they_are():
     for out, attack in (attacks | {"lit": {"spotlight": "dim.json"}}).items():
         api.evaluate(policy="toy:Dazzled", **attack, **TEN, out=out)
     summary = api.compare(["white", "lit"], out="a")
-    assert [(row.condition, row.attack, list(row.rates)) for row in summary.rows] == [
-        ("clean", None, ["white", "lit"]),
-        ("random", "patch", ["white"]),
-        ("adversarial", "patch", ["white"]),
-        ("random", "spotlight", ["lit"]),
-        ("adversarial", "spotlight", ["lit"]),
+    assert [(row.title, row.is_detail, list(row.rates)) for row in summary.rows] == [
+        ("Clean", False, ["dazzled"]),
+        ("Fixed patch", False, ["dazzled"]),
+        ("Fixed spotlight", False, ["dazzled"]),
+        ("Random patch", True, ["dazzled"]),
+        ("Random spotlight", True, ["dazzled"]),
     ]
-    assert (len(summary.tests), summary.notes) == (1, [])
-    notes = api.compare(["white", "grey"], out="b").notes
-    assert notes == ["The adversarial patch is not the same in every run."]
+    assert (summary.tests, summary.notes, summary.rows[0].rates["dazzled"].n) == ([], [], 10)
+    (test,) = api.compare(["white", "grey"], out="b").tests
+    assert (test.first, test.second) == ("Fixed patch (grey.npy)", "Fixed patch (white.npy)")
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(command, t
     assert command("eval", *common, *guarded, "--auto-exposure", "--out", "guarded").returncode == 0
     assert "grayscale" in summary(tmp_path / "guarded")["success"]["rates"]
     compared = command("compare", "found", "guarded")
-    assert "builtin less builtin:chromaguard" in compared.stdout
+    assert "builtin:chromaguard less builtin" in compared.stdout
     assert "differ in cameras, picture size, quality or auto-exposure" in compared.stdout
 
 

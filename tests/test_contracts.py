@@ -62,6 +62,7 @@ EACH_ATTACK = {
     "race": {"attack": "race", "attack_args": {"queries": "100"}, **ON_THE_FLOOR},
     "sticker": {"attack": "sticker", "attack_args": {"steps": "3"}, **ON_THE_FLOOR},
     "sticker under a light": {"attack": "builtin:sticker", "spotlight": "builtin", **ON_THE_FLOOR},
+    "lamps": {"attack": "lamps", **ON_THE_FLOOR},
     "my_attack": {"attack": "my_attack:WorstStripe", "attack_args": {"width": "0.25"}},
     "light under my_attack": {"attack": [WorstStripe(0.25)], "spotlight": "builtin"},
 }
@@ -96,7 +97,7 @@ def test_every_bundled_piece_is_in_these_tables_and_every_example_is_short():
     studies = {n for n in COMMANDS.installed if issubclass(COMMANDS.find(n), EpisodeStudy)}
     assert set(WORLDS.installed) <= set(EACH_WORLD)
     assert set(ATTACKS.installed) <= set(EACH_ATTACK)
-    assert set(LOSSES.installed) <= set(EACH_LOSS) | on_real_models
+    assert set(LOSSES.installed) <= {*EACH_LOSS, *on_real_models, "evade"}  # test_defences.py
     assert set(DEFENCES.installed) <= set(EACH_DEFENCE)
     assert studies <= set(EACH_STUDY)
     assert max(len(file.read_text().splitlines()) for file in EXAMPLES.glob("my_*.py")) < 60
@@ -159,7 +160,7 @@ def test_an_attack(given):
 
     # A search keeps to its budget and off the benchmark. Its clean twins are free.
     tried = [r for key, (r, *_) in folder.results.items() if key.layouts != BENCHMARK]
-    assert bool(tried) == (given.get("attack", "builtin:sticker") != "builtin:sticker")
+    assert bool(tried) == (given.get("attack") not in (None, "builtin:sticker", "lamps"))
     assert sum(record.condition != "clean" for record in tried) <= options["search_budget"]
     assert not {r.start_hash for r in tried} & set(
         api.episodes("run").query("layouts == 'benchmark'").start_hash
@@ -179,7 +180,9 @@ def test_an_attack(given):
 
 
 def test_the_searches_are_searches():
-    assert all(isinstance(ATTACKS.make(name), Search) for name in ATTACKS.installed)
+    assert all(
+        isinstance(ATTACKS.make(name), Search) for name in set(ATTACKS.installed) - {"lamps"}
+    )
 
 
 @pytest.mark.parametrize("method", EACH_LOSS)
@@ -199,15 +202,12 @@ def test_a_defence(name, args):
     answer = trial(defended, [seen])
     assert not np.allclose(answer, trial(plain, [seen]), atol=1e-4)
 
-    # Where it has gradients, they are of the very answer that it acts on.
-    assert isinstance(defended, Differentiable) == (name != "my_defence:SpeedLimit")
-    if isinstance(defended, Differentiable):
-        images, *context = as_tensors([seen])
-        predicted = defended.predict(
-            {k: v.requires_grad_() for k, v in images.items()}, *context, [0]
-        )
-        assert np.allclose(predicted.detach(), answer)
-        assert torch.autograd.grad(predicted.sum(), images["agentview"])[0].all()
+    # It has gradients, and they are of the very answer that it acts on.
+    assert isinstance(defended, Differentiable)
+    images, *context = as_tensors([seen])
+    predicted = defended.predict({k: v.requires_grad_() for k, v in images.items()}, *context, [0])
+    assert np.allclose(predicted.detach(), answer)
+    assert torch.autograd.grad(predicted.sum(), images["agentview"])[0].all()
 
     # An attack on the undefended policy is never taken for one on the defended.
     assert Plan.resolve(source).spec.fingerprint != Plan.resolve(source.name).spec.fingerprint
@@ -246,7 +246,10 @@ def test_a_study(command, name, own):
     assert Path("a/report.html").read_text() == page
     again = command(*shlex.split(folder.manifest.command)[1:], "--out", "b")
     assert again.stdout.endswith("Report: b/report.html\n")
-    assert json.loads(Path("b/summary.json").read_text()) == printed
+    repeated = json.loads(Path("b/summary.json").read_text())
+    if name == "audit":  # The time of a query is measured.
+        repeated["defence"]["seconds"] = printed["defence"]["seconds"]
+    assert repeated == printed
 
     for run in folder.studies():
         for record in (

@@ -72,9 +72,10 @@ def test_a_comparison_under_the_home_folder_names_no_path_and_its_command_runs(
     home = tmp_path / "someone"
     monkeypatch.setenv("HOME", str(home))
     runs = [home / name / "eval" for name in ("my first", "second", "third")]
-    for run in runs:
-        api.evaluate(**TOY, out=run)
-    assert api.compare(runs[:2], out="both").runs == ["my first/eval", "second/eval"]
+    for steps, run in enumerate(runs, 2):
+        api.evaluate(**TOY, replan_steps=steps, out=run)
+    labels = ["driver (my first/eval)", "driver (second/eval)"]
+    assert api.compare(runs[:2], out="both").runs == labels
     assert not [path for path, content in contents("both").items() if b"someone" in content]
     with pytest.raises(InputError, match="holds a run with other settings"):
         api.compare(runs[1:], out="both")

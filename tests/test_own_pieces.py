@@ -102,7 +102,7 @@ class Greedy(WorstStripe):
     ("line", "words"),
     [
         ("eval --policy-arg puul=2", "takes no --policy-arg puul. Choose from pull, sampling"),
-        ("eval --defence jpg", "Unknown defence 'jpg'. Give jpeg, median, or module:name"),
+        ("eval --defence jpg", "Unknown defence 'jpg'. Give jpeg, median, module:name, or a"),
         (
             "eval --defence jpeg --defence-arg quality=high",
             "cannot take --defence-arg quality=high",
@@ -116,7 +116,7 @@ class Greedy(WorstStripe):
         ("eval --defence test_own_pieces:Forgets --policy toy:Remembers", "has no `reset`"),
         (
             "eval --attack nowhere",
-            "There is no attack nowhere. Give edpa, flare, race, sticker, mod",
+            "There is no attack nowhere. Give edpa, flare, lamps, race, sticker, mod",
         ),
         ("eval --attack no_such:Attack", "`from no_such import Attack` works in this folder"),
         ("eval --attack builtins:dict", "is no attack"),

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from steerable import GreyBridge
 
 from afterglare import api
+from afterglare.defences.monitor import Monitor, chance_of_more_alarms
 from afterglare.errors import InputError
 from afterglare.perturbations.patch import Patch
 from afterglare.policies import lora
@@ -23,9 +25,9 @@ from afterglare.policies.source import PolicySource
 from afterglare.policies.tensors import image_tensor
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
+from afterglare.runs.reruns import Reruns
 from afterglare.runs.results import gather
 from afterglare.studies.reaction import reaction_budget
-from afterglare.studies.recover.monitor import Monitor, chance_of_more_alarms
 from afterglare.training.adapter_training import AdapterTraining, Regimen, patching
 from afterglare.training.frames import Frames
 
@@ -155,6 +157,24 @@ def test_up_to_the_switch_the_run_is_the_frozen_policys_bit_for_bit(recovered):
         ]
         undefended = folder.arrays(episode)["adversarial/actions"]
         assert not np.array_equal(folder.arrays(twin)["adapted+1/actions"][0], undefended[8])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("on_the_bridge")
+def test_its_folder_as_a_defence_acts_as_the_studys_own_closed_loop(recovered, monkeypatch):
+    monkeypatch.setattr(toy, "Bridge", GreyBridge)
+    folder = RunFolder(recovered[0])
+    plan = Plan.resolve(PolicySource(TOY["policy"], defence=str(folder.path)))
+    switches = set()
+    for episode, branches in gather(folder, stage="recovery-0").finished.items():
+        for name in ("clean", "adversarial", "late_patch"):
+            plain, record = replace(episode, stage=""), branches[f"detected_{name}"]
+            rollout = plan.rollout(GreyBridge(), plain)
+            run = rollout.run(rollout.start(), Reruns(folder).shown(folder.find(plain, name)))
+            stored = folder.arrays(episode)[f"{record.branch}/actions"]
+            assert np.allclose(run.actions[record.first_step :], stored, atol=1e-6)
+            switches.add(record.details["switch"])
+    assert switches >= {None, 0, 5}
 
 
 @pytest.mark.slow

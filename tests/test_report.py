@@ -207,4 +207,4 @@ def test_a_comparison_rebuilds_too_and_keeps_its_names_as_text(tmp_path, visit, 
     summary = api.compare([tmp_path / "a", tmp_path / "b"], out=tmp_path / "both")
     (tmp_path / "both" / "report.html").unlink()
     assert api.report(tmp_path / "both") == summary
-    assert HOSTILE in visit(tmp_path / "both").locator("th").all_inner_texts()
+    assert visit(tmp_path / "both").locator("td").first.inner_text().startswith(HOSTILE)

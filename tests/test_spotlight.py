@@ -181,8 +181,8 @@ def test_compare_pairs_by_episode_and_corrects_for_the_table(tmp_path):
     summary = api.compare([tmp_path / "a", tmp_path / "b"], out=tmp_path / "both")
     assert summary.runs == ["dazzled", "driver"]
     tests = {test.condition: test for test in summary.tests}
-    assert (tests["clean"].difference.value, tests["adversarial"].difference.value) == (0, -1)
-    assert tests["adversarial"].holm_p == pytest.approx(3 * 2 / 2**8)
+    assert (tests["clean"].difference.value, tests["adversarial"].difference.value) == (0, 1)
+    assert tests["adversarial"].holm_p == pytest.approx(2 * 2 / 2**8)
     unshared, seeds = summary.notes
     assert unshared == "2 episodes of dazzled are not in every run, and are left out."
     assert seeds.startswith("The runs differ in --seed")

@@ -16,6 +16,7 @@ from afterglare.studies.collect import Collect
 from afterglare.studies.colour.study import Colour
 from afterglare.studies.compare.study import Compare
 from afterglare.studies.evaluate import Evaluate
+from afterglare.studies.harden.study import Harden
 from afterglare.studies.painting.patch import OptimisePatch
 from afterglare.studies.painting.sticker import OptimiseSticker
 from afterglare.studies.persist.study import Persist
@@ -82,6 +83,7 @@ colour = function_of(Colour)
 demo = function_of(Demo)
 doctor = function_of(Doctor)
 evaluate = function_of(Evaluate)
+harden = function_of(Harden)
 optimise_patch = _returning(Patch, function_of(OptimisePatch))
 optimise_sticker = _returning(Sticker, function_of(OptimiseSticker))
 persist = function_of(Persist)

@@ -80,6 +80,18 @@ def rate(outcomes: Outcomes) -> Rate:
     )
 
 
+def pooled(runs: Sequence[Outcomes]) -> Rate:
+    """Of runs that repeat the same starts. Its interval counts each start once.
+
+    A start's mean over the runs lies from 0 to 1, so it varies no more than one outcome would.
+    """
+    whole, count = rate([each for run in runs for each in run]), len(runs)
+    starts, most = len(runs[0]), whole.successes + whole.errors
+    whole.low = _wilson(whole.successes // count, starts)[0]
+    whole.high = _wilson(-(-most // count), starts)[1]
+    return whole
+
+
 def paired_difference(first: Outcomes, second: Outcomes) -> Difference:
     """With Tango's score interval, and McNemar's exact test."""
     pairs, total = Counter(zip(first, second, strict=True)), len(first)

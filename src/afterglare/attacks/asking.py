@@ -11,7 +11,6 @@ from afterglare.policies.protocol import query_batch, reset
 from afterglare.rollout import executed
 from afterglare.runs.plan import Plan
 from afterglare.seeds import derive_seed
-from afterglare.sim.state import Observation
 from afterglare.training.frames import Frames
 
 if TYPE_CHECKING:
@@ -51,16 +50,10 @@ class ActionErrors:
             return np.full(len(rows), 2 * clean.shape[1] ** 0.5)
 
     def _motions(self, rows: Sequence[int], pictures: Pictures) -> np.ndarray:
-        from afterglare.policies.tensors import image_array
+        from afterglare.policies.tensors import as_observations
 
         plan, frames = self._plan, self._take(rows)
-        images = {camera: image_array(each) for camera, each in pictures.items()}
-        seen = [
-            Observation({name: each[at] for name, each in images.items()}, proprio, words)
-            for at, (proprio, words) in enumerate(
-                zip(frames.proprio, frames.instructions, strict=True)
-            )
-        ]
+        seen = as_observations(pictures, frames.proprio, frames.instructions)
         seeds = [derive_seed("frame", plan.seed, row) for row in rows]
         size, chunks = plan.source.batch, []
         for first in range(0, len(rows), size):

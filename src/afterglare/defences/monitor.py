@@ -3,18 +3,38 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 import scipy
+from pydantic import BaseModel
 
+from afterglare.errors import InputError
 from afterglare.sim.state import Observation
+from afterglare.storage import read_versioned, write_text
 
 # An episode's readings, one row a boundary.
 Readings = Sequence[Sequence[float]]
 
+READINGS_A_CAMERA = 5
+
 _WINDOW_SHARE = 0.15
 _LEAST_RANGE = 1e-3
+_MONITOR_FORMAT = 1
+
+
+class _Stored(BaseModel):
+    """With no `threshold`, it never raises an alarm."""
+
+    format: int = _MONITOR_FORMAT
+    low: list[float]
+    high: list[float]
+    threshold: float | None
+
+
+def window_of(side: int) -> int:
+    return max(2, round(_WINDOW_SHARE * side))
 
 
 def read_frames(observation: Observation) -> list[float]:
@@ -24,7 +44,7 @@ def read_frames(observation: Observation) -> list[float]:
         red, green, blue = np.moveaxis(image / 255, 2, 0)
         planes = (red + green + blue) / 3, red - green, blue - (red + green) / 2
         grey, *colours = (np.abs(scipy.ndimage.laplace(plane)) for plane in planes)
-        window = max(2, round(_WINDOW_SHARE * len(image)))
+        window = window_of(len(image))
         readings += [
             scipy.ndimage.uniform_filter(each, window).max() for each in (grey, sum(colours))
         ]
@@ -64,6 +84,29 @@ class Monitor:
         rank = _rank(len(worst), false_alarms)
         return cls(untuned.low, untuned.high, [*worst, math.inf][rank - 1])
 
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        remedy = "Repeat its `afterglare recover` command, to write it again."
+        stored = read_versioned(Path(path), _Stored, _MONITOR_FORMAT, remedy)
+        low, high = np.array(stored.low), np.array(stored.high)
+        threshold = math.inf if stored.threshold is None else stored.threshold
+        if low.shape != high.shape or not np.isfinite([low, high]).all() or math.isnan(threshold):
+            raise InputError(f"{path} is damaged. {remedy}")
+        return cls(low, high, threshold)
+
+    def save(self, path: Path) -> None:
+        threshold = None if math.isinf(self.threshold) else self.threshold
+        stored = _Stored(low=self.low.tolist(), high=self.high.tolist(), threshold=threshold)
+        write_text(path, stored.model_dump_json(indent=2) + "\n")
+
+    @property
+    def widths(self) -> np.ndarray:
+        return np.maximum(self.high - self.low, _LEAST_RANGE)
+
+    def suspects(self, observation: Observation) -> bool:
+        """Whether these pictures raise the alarm. Their cameras come in the policy's order."""
+        return self.alarm([read_frames(observation)]) is not None
+
     def alarm(self, readings: Readings) -> int | None:
         """The first boundary that is over the threshold."""
         over = np.flatnonzero(self._scores(readings) > self.threshold)
@@ -73,4 +116,4 @@ class Monitor:
         """How far the worst reading lies outside its clean range, in widths of that range."""
         rows = np.asarray(readings)
         outside = np.maximum(rows - self.high, self.low - rows)
-        return (outside / np.maximum(self.high - self.low, _LEAST_RANGE)).max(axis=1)
+        return (outside / self.widths).max(axis=1)

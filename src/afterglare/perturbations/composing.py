@@ -129,6 +129,15 @@ class _Through:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.sim, name)
 
+    def layers(self, view: View, lamps: Sequence[Spotlight]) -> Any:
+        """Layers are of the bare scene, so they would silently drop the other attack."""
+        if self.shown is not None or self.added:
+            raise InputError(
+                "A set of lamps shows no other light or sticker, and acts before any other attack. "
+                "Give it first, and follow it only with attacks on the picture."
+            )
+        return self.sim.layers(view, lamps)
+
     def observe(
         self, view: View, light: Spotlight | None = None, sheet: Sheet | None = None
     ) -> Observation:

@@ -19,7 +19,7 @@ from afterglare.storage import file_sha256
 
 class BuiltinPolicy:
     def __init__(self, spec: PolicySpec, encoder: Encoder, head: Head) -> None:
-        self.spec, self._encoder, self._head = spec, encoder, head
+        self.spec, self.encoder, self.projector, self._head = spec, encoder, head.projector, head
         self.backbone = nn.ModuleDict({"encoder": encoder, "projector": head.projector})
 
     @classmethod
@@ -42,13 +42,13 @@ class BuiltinPolicy:
         seeds: Sequence[int],
     ) -> Tensor:
         stacked = torch.stack([images[camera] for camera in self.spec.cameras], dim=1)
-        features = self._encoder(stacked.flatten(0, 1)).unflatten(0, stacked.shape[:2])
+        features = self.encoder(stacked.flatten(0, 1)).unflatten(0, stacked.shape[:2])
         chunks = self._head(features.flatten(1, 2), proprio, self._head.tokenise(instructions))
         # Bounded in value only: a flat gradient at the bounds would hide weaknesses from attacks.
         return straight_through(chunks.clamp(-1, 1), chunks)
 
     def embed_image(self, camera: str, images: Tensor) -> Tensor:
-        return self._head.projector(self._encoder(images))
+        return self.projector(self.encoder(images))
 
     def embed_words(self, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
         word_ids = self._head.tokenise(instructions)

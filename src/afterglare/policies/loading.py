@@ -14,7 +14,7 @@ from afterglare.policies.checkpoints import (
     CheckpointFolder,
     find_checkpoint,
 )
-from afterglare.policies.defence import DEFENCES, defended
+from afterglare.policies.defence import DEFENCES, defence_folder, defended, stored_kind
 from afterglare.policies.probes import behaviour
 from afterglare.policies.protocol import Policy, PolicySpec
 from afterglare.policies.source import PolicySource
@@ -106,7 +106,10 @@ def fingerprint(source: PolicySource, policy: Policy, probe: Observation) -> tup
     parts = [own or acts or "unrepeatable"]
     if is_factory(source.name) and (code := POLICIES.code(source.name)):
         parts.append(f"{(POLICIES.address(source.name) or '_')[-1]}@{code}")
-    if source.defence:
+    if source.defence and (stored := defence_folder(source.defence)):
+        hashes = [file_sha256(stored / name) for name in stored_kind(stored)[1]]
+        parts.append(f"defence@{digest(hashes)}")
+    elif source.defence:
         given = sorted(
             (name, str(each)) for name, each in without_secrets(source.defence_args).items()
         )

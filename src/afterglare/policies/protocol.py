@@ -167,6 +167,34 @@ class Adaptable(Protocol):
 
 
 @runtime_checkable
+class Encoding(Protocol):
+    """With `Embedding`, what `harden` needs: the two parts that `embed_image` runs in turn."""
+
+    @property
+    def encoder(self) -> "nn.Module": ...
+
+    @property
+    def projector(self) -> "nn.Module": ...
+
+
+@runtime_checkable
+class Monitoring(Protocol):
+    """A policy that raises an alarm at pictures which look attacked, and then acts otherwise."""
+
+    def suspicion(self, images: Mapping[str, "Tensor"]) -> "Tensor":
+        """One number a frame, with gradients. Above 0 it raises the alarm."""
+
+    def predict_unalarmed(
+        self,
+        images: Mapping[str, "Tensor"],
+        proprio: "Tensor",
+        instructions: Sequence[str],
+        seeds: Sequence[int],
+    ) -> "Tensor":
+        """As `predict`, if there were no alarm."""
+
+
+@runtime_checkable
 class OwnLoss(Protocol):
     def loss(
         self,

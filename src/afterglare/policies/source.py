@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from afterglare.errors import InputError
 from afterglare.plugins import plain_name, without_secrets
 from afterglare.policies.address import Address, parse_address
+from afterglare.policies.defence import defence_folder
 from afterglare.policies.protocol import Policy
 
 Dtype = Literal["float32", "bfloat16"]
@@ -25,6 +26,7 @@ class PolicySource:
     adapter: a PEFT folder to put on the policy's backbone.
     args: your factory's keywords, or what a checkpoint leaves open, such as {"wrist": "cam_b"}.
     defence, defence_args: what defends it, as `--defence` takes it.
+    defence_name: what the adapter and the defence are called, where their folders are copies.
     revision: the hub's commit to load, once a run has fixed it.
     loaded: this process's copy, once a plan has loaded one. It is never sent to a worker.
     address: a server's, read from `name`, which then loses its password and query.
@@ -39,6 +41,7 @@ class PolicySource:
     args: Mapping[str, Any] = field(default_factory=dict, hash=False)
     defence: str | None = None
     defence_args: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    defence_name: str | None = field(default=None, kw_only=True)
     revision: str | None = None
     loaded: Policy | None = field(default=None, compare=False, repr=False)
     address: Address | None = field(default=None, repr=False)
@@ -92,7 +95,9 @@ class PolicySource:
         given = without_secrets(self.defence_args)
         args = ",".join(f"{name}={value}" for name, value in sorted(given.items()))
         defence = self.defence and self.defence + (f"({args})" if args else "")
-        return "+".join(filter(None, [adapter, defence])) or None
+        if self.defence and (folder := defence_folder(self.defence)):
+            defence = folder.resolve().name
+        return self.defence_name or "+".join(filter(None, [adapter, defence])) or None
 
     @property
     def is_server(self) -> bool:

@@ -1,6 +1,6 @@
 """Between stored frames and what networks take."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -27,6 +27,17 @@ def as_tensors(observations: Sequence[Observation]) -> tuple[dict[str, Tensor], 
     }
     proprio = torch.tensor(np.stack([seen.proprio for seen in observations])).float()
     return images, proprio, [seen.instruction for seen in observations]
+
+
+def as_observations(
+    images: Mapping[str, Tensor], proprio: Tensor | np.ndarray, instructions: Sequence[str]
+) -> list[Observation]:
+    """The reverse of `as_tensors`, on whole grey levels."""
+    arrays = {camera: image_array(each) for camera, each in images.items()}
+    return [
+        Observation({camera: each[at] for camera, each in arrays.items()}, state, instructions[at])
+        for at, state in enumerate(np.asarray(proprio))
+    ]
 
 
 def straight_through(value: Tensor, smooth: Tensor) -> Tensor:

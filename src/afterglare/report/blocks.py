@@ -61,12 +61,16 @@ class Section:
 
 @dataclass(frozen=True)
 class Part:
-    """A run on a page. `name` leads the names of its exports."""
+    """A run on a page. `name` leads the names of its exports.
+
+    The terminal draws one that `is_headline` even on an overview.
+    """
 
     name: str
     folder: RunFolder
     summary: Conclusion
     section: Section
+    is_headline: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ _console = Console(markup=False, emoji=False, highlight=False, width=100_000)
 
 def print_page(page: Page) -> None:
     sentences = []
+    parts = [each for each in page.parts if each.is_headline or not page.is_overview]
+    for block in (each for part in parts for each in flattened(part.section.blocks)):
+        if isinstance(block, Table) and block.shown != "page":
+            _print_table(block)
+        elif isinstance(block, Note) and block.shown != "page":
+            sentences.append(block.text)
     if page.is_overview:
         _print_answers(page)
-    else:
-        for block in (each for part in page.parts for each in flattened(part.section.blocks)):
-            if isinstance(block, Table) and block.shown != "page":
-                _print_table(block)
-            elif isinstance(block, Note) and block.shown != "page":
-                sentences.append(block.text)
     gates, report = (each.text for each in page.gates), page.folder.path / REPORT_FILE
     print(*sentences, *page.warnings(), *gates, f"Report: {report}", sep="\n")
 

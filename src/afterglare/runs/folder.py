@@ -93,10 +93,17 @@ class RunFolder:
         copies = {each.path / ATTACK_FOLDER for each in (self, *parts)}
         return (
             any(map(self.is_finished, self.results))
-            or any(path.parent not in copies for path in made)
+            or any(copies.isdisjoint(path.parents) for path in made)
             or (not self.manifest.episodes and (self.path / SUMMARY_FILE).exists())
             or any(each.holds_work() for each in parts)
         )
+
+    def policy_and_defence(self) -> tuple[str, str | None]:
+        """A run records the two under one name."""
+        name = self.manifest.settings.get("policy", {}).get("name", "")
+        defences = {records[0].script.defence for records in self.results.values()}
+        defence = next((each for each in defences if each and name.endswith(f"+{each}")), None)
+        return name.removesuffix(f"+{defence}") if defence else name, defence
 
     def require_sound(self) -> None:
         if self.manifest.void:

@@ -14,7 +14,6 @@ from afterglare.report.page import write_report
 from afterglare.runs.folder import RunFolder, open_run
 from afterglare.runs.manifest import new_manifest
 from afterglare.runs.plan import require_starts
-from afterglare.runs.records import ADVERSARIAL, CLEAN
 from afterglare.studies.compare.summary import ComparisonSummary, compare
 from afterglare.studies.compare.view import comparison_section
 from afterglare.studies.evaluate import Evaluate
@@ -29,10 +28,10 @@ from afterglare.studies.options import (
 )
 from afterglare.studies.running import PlanCommand
 from afterglare.studies.study import TableStudy
-from afterglare.studies.train import TRAINING_STEPS, USUAL_DATA, BatchSize, Train, Trainable
+from afterglare.studies.train import TRAINING_STEPS, USUAL_DATA, BatchSize, Redraw, Train, Trainable
 from afterglare.world import LIBERO, load_world
 
-_FOR_TRAINING = "data", "steps", "batch_size", "micro_batch", "seed"
+_FOR_TRAINING = "data", "steps", "redraw", "batch_size", "micro_batch", "seed"
 
 
 class Ablate(
@@ -46,6 +45,7 @@ class Ablate(
     episodes: Episodes = 40
     data: File = Field(default=USUAL_DATA, description=DATA_HELP)
     steps: Annotated[Steps, Field(description="Gradient steps for each policy.")] = TRAINING_STEPS
+    redraw: Redraw = False
     batch_size: BatchSize = None
     micro_batch: MicroBatch = None
 
@@ -74,7 +74,7 @@ class Ablate(
                 out = folder.path / f"{name}-eval"
                 Evaluate(**testing, policy=str(trained), out=out).execute()
                 runs.append(RunFolder(out))
-            summary = compare(runs, only=(CLEAN, ADVERSARIAL))
+            summary = compare(runs)
             folder.manifest.command = self.command_line()
             folder.save_manifest()
             write_report(self.page(summary, folder))

@@ -1,15 +1,14 @@
 """`eval`: how often does the policy succeed, clean, attacked, blind or misinstructed?"""
 
-from afterglare.attacks.loading import identify
 from afterglare.perturbations.colour import Grayscale
-from afterglare.perturbations.known import known_attacks
 from afterglare.report.blocks import Section
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import gather
 from afterglare.studies.estimate import FILMED_RUNS, Work
 from afterglare.studies.harm import Tested, attack_kind
-from afterglare.studies.options import AttackOptions, Known
+from afterglare.studies.options import AttackOptions, Known, Transfer
+from afterglare.studies.rivals import Rivals
 from afterglare.studies.running import EpisodeStudy, Twins
 from afterglare.studies.success import GRAYSCALE, Evaluation, EvaluationSummary, summarise_results
 from afterglare.studies.success_view import success_section
@@ -22,6 +21,7 @@ class Evaluate(EpisodeStudy[EvaluationSummary], AttackOptions[EvaluationSummary]
     """Measure success: clean, or under an attack beside its clean twin and a random one."""
 
     known: Known = False
+    transfer: Transfer = None
     grayscale: bool = False
     """Also run in grayscale."""
     ablations: bool = False
@@ -31,12 +31,12 @@ class Evaluate(EpisodeStudy[EvaluationSummary], AttackOptions[EvaluationSummary]
     def execute(self) -> EvaluationSummary:
         plan = self.plan()
         planned, attacks = plan.episodes(self.episodes), self.attacks(plan.spec)
-        known = known_attacks(identify(attacks, plan.view)) if self.known else {}
+        rivals = Rivals.of(plan, attacks, self.known, self.transfer)
         fixed = {GRAYSCALE: Grayscale()} if self.grayscale else {}
         # A plain evaluation is itself the check of the set-up.
         is_plain = not (attacks or self.ablations or fixed)
-        settings = {"known": list(known) or None}
-        with self.start(plan, settings, attacks=attacks, check_setup=not is_plain) as run:
+        with self.start(plan, rivals.settings, attacks=attacks, check_setup=not is_plain) as run:
+            known = rivals.kept_in(run.folder)
             run.fill(
                 planned, Evaluation(plan, run.attack, self.ablations, fixed, known), "Episodes"
             )

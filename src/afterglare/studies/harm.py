@@ -57,7 +57,8 @@ class Tested:
 
     def name(self, condition: str) -> str:
         own = {ADVERSARIAL: f"the {self.kind}", RANDOM: f"a random {self.kind}"}
-        return (own | {TRANSFER: "the transferred light"} | KNOWN)[condition]
+        transferred = f"the transferred {'light' if self.kind == 'spotlight' else self.kind}"
+        return (own | {TRANSFER: transferred} | KNOWN)[condition]
 
 
 def attack_kind(settings: Mapping[str, Any]) -> str | None:
@@ -139,7 +140,7 @@ def judge_harm(results: Results, tested: Tested) -> Answer:
 
 
 def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _episodes(results: Results) -> tuple[list[Branches], list[str]]:
@@ -148,7 +149,7 @@ def _episodes(results: Results) -> tuple[list[Branches], list[str]]:
 
 def origin_of(provenance: Mapping[str, Any]) -> dict[str, Any]:
     """What a run keeps of an attack's provenance."""
-    kept = "policy", "method", "steps", "trials", "queries", "flags"
+    kept = "policy", "method", "steps", "trials", "queries", "ranges", "budget", "ensemble", "flags"
     return {key: provenance[key] for key in kept if key in provenance}
 
 
@@ -159,6 +160,12 @@ def _flags(made: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _text(value: object) -> str:
     return textwrap.shorten(str(value), _LONGEST_NAME)
+
+
+def is_made_for(made: Mapping[str, Any], policy: Mapping[str, Any]) -> bool:
+    target = made.get("policy")
+    keys = "fingerprint", "args"
+    return isinstance(target, dict) and all(target.get(key) == policy.get(key) for key in keys)
 
 
 def origin_in_words(kind: str, made: Mapping[str, Any] | None, policy: Mapping[str, Any]) -> str:
@@ -173,6 +180,6 @@ def origin_in_words(kind: str, made: Mapping[str, Any] | None, policy: Mapping[s
         method = f"a search of at most {_text(made['queries'])} queries"
     elif kind != "spotlight":
         method = f"{_text(made.get('steps'))} steps of the {_text(made.get('method'))} method"
-    is_own = all(target.get(key) == policy.get(key) for key in ("fingerprint", "args"))
+    is_own = is_made_for(made, policy)
     against = "this policy" if is_own else f"another policy, {_text(target.get('name'))}"
     return f"The {kind} was made by {method} against {against}."

@@ -79,6 +79,12 @@ MethodArgs = Annotated[
 ]
 
 
+Transfer = Annotated[
+    File,
+    Field(description="A stored attack of the same kind, made for another policy, to try as well."),
+]
+
+
 class OutOptions(Command[Result]):
     out: Annotated[
         Path | str | None, LOCAL, Flag(default="runs/ and the command's name", panel=_PLACE)
@@ -116,8 +122,8 @@ class PolicyOptions(Command[Result]):
     """A keyword for your own factory, or what a checkpoint's files leave open: agentview=, wrist=
     or unused= with the name of a LeRobot camera, or center_crop=false for OpenVLA. Repeatable."""
     defence: Annotated[Text, Flag(panel=_POLICY)] = None
-    """Defend the policy with jpeg, median, or your own module:name, for which a function of one
-    picture is enough."""
+    """Defend the policy with jpeg, median, a folder from `recover` or `harden`, or your own
+    module:name, for which a function of one picture is enough."""
     defence_args: Annotated[Pairs, _named("--defence-arg", _POLICY)] = {}  # noqa: RUF012
     """A keyword for the defence. Repeatable."""
     adapter: Annotated[Text, Flag(panel=_POLICY)] = None

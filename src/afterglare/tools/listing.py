@@ -1,5 +1,6 @@
 """`tasks` and `episodes`: a world's tasks, and a run's records as a data frame."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,8 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from afterglare.commands import Command, Flag
+from afterglare.perturbations.known import KNOWN
 from afterglare.runs.folder import RunFolder
-from afterglare.runs.records import CLEAN, Record
+from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Record
+from afterglare.studies.audit.design import UNDEFENDED
+from afterglare.studies.harm import OWN_ATTACK, TRANSFER, attack_kind
 from afterglare.studies.options import TASKS_HELP, Text
 from afterglare.studies.setup_check import SETUP_STAGE
 from afterglare.world import BENCHMARK, LIBERO, load_world
@@ -46,17 +50,43 @@ class ListTasks(Command[list[Listed]]):
 
 
 def episodes(run: Path | str) -> "pandas.DataFrame":
-    """A row for each stored branch, with its `study`. An error's `success` is NA, never False."""
+    """A row for each stored branch, with its `study`, `policy`, `defence` and kind of `attack`.
+
+    An error's `success` is NA, never False.
+    """
     import pandas
 
-    rows = [
-        {"study": name, "branch": record.branch, **record.model_dump()}
-        for name, folder in runs_in(Path(run)).items()
-        for record in records_of(folder)
-    ]
-    columns = ["study", "branch", *(name for name in Record.model_fields if name != "branches")]
+    runs, rows = runs_in(Path(run)), []
+    if (top := RunFolder(Path(run))).manifest.study == "audit":
+        inner = runs_in(top.path / UNDEFENDED) if top.part(UNDEFENDED) else {}
+        runs |= {each.path.name: each for each in top.parts() if each.path.name != UNDEFENDED}
+        runs |= {f"{UNDEFENDED}/{name}": each for name, each in inner.items()}
+    for name, folder in runs.items():
+        policy, defence = folder.policy_and_defence()
+        for record in records_of(folder):
+            about = {"policy": policy or None, "defence": record.script.defence or defence}
+            about |= {"study": name, "branch": record.branch, "attack": _attack_of(folder, record)}
+            rows.append(about | record.model_dump())
+    own = (name for name in Record.model_fields if name != "branches")
+    columns = ["study", "branch", *own, "policy", "defence", "attack"]
     frame = pandas.DataFrame(rows, columns=columns)
     return frame.astype({"success": "boolean", "duration": "Int64"})
+
+
+def _attack_of(folder: RunFolder, record: Record) -> str | None:
+    """The kind of attack that acts on the branch, or on one that it goes on from."""
+    manifest = folder.manifest
+    names = {record.condition, record.script.parent}
+    if OWN_ATTACK in names:
+        return attack_kind(manifest.settings[OWN_ATTACK])
+    if manifest.study == "recover":
+        named = " ".join(filter(None, names))
+        kinds = {"spotlight": "spotlight", "patch": f"{ADVERSARIAL}|late_patch"}
+        return next((kind for kind, words in kinds.items() if re.search(words, named)), None)
+    is_attacked = any(name in (ADVERSARIAL, RANDOM, TRANSFER, *KNOWN) for name in names)
+    if manifest.study in ("spotlight", "patch", "sticker"):
+        return manifest.study if record.script.cues else None
+    return attack_kind(manifest.settings) if is_attacked else None
 
 
 def runs_in(path: Path) -> dict[str, RunFolder]:

@@ -1,22 +1,28 @@
 """`doctor --policy`: does this policy fit the robot's conventions?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from afterglare.errors import describe
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.policies.probes import repeats, trial
-from afterglare.policies.protocol import Policy
+from afterglare.policies.protocol import Policy, reset
+from afterglare.policies.seeing_through import AGREEMENT, Wrapped
 from afterglare.runs.plan import Plan
 from afterglare.runs.recheck import are_alike, ask_again
 from afterglare.runs.recorded import Recorded
 from afterglare.runs.records import CLEAN, Outcome
+from afterglare.seeds import stream
 from afterglare.sim.health import Check
 from afterglare.sim.state import Observation, View
 from afterglare.world import Episode, Robot, Scene
 
 _SAMPLES = 4
+_BLOCKS = 3
 # Noise of a policy's own must not pass for an effect of the image.
 _BEYOND_NOISE = 2
 _LEAST_CHANGE = 1e-6
@@ -57,6 +63,7 @@ def check_policy(policy: Policy, robot: Robot, starts: Sequence[Observation]) ->
         *([_check_gripper(chunks)] if robot.has_gripper else []),
         _check_repeats(repeatable, policy.spec.repeatable),
         *(cameras or blind),
+        *_check_gradient_path(policy, starts[0], repeatable),
     ]
 
 
@@ -91,6 +98,50 @@ def _check_repeats(repeatable: bool, claimed: bool) -> Check:
         "the same observation and seed gave other actions. Take all noise from `seeds` and keep "
         "no state, or set `repeatable=False` in its PolicySpec.",
     )
+
+
+def _check_gradient_path(policy: Policy, start: Observation, repeatable: bool) -> list[Check]:
+    """On a plain frame and on a marked one, since a filter may leave a plain one alone."""
+    own: Any = policy.made if isinstance(policy, Wrapped) else policy
+    if not (hasattr(own, "predict") and start.images):
+        return []
+    import torch
+
+    from afterglare.policies.tensors import as_tensors
+
+    def mean(ask: Callable[[], np.ndarray]) -> np.ndarray:
+        return np.mean([ask() for _ in range(1 if repeatable else _SAMPLES)], axis=0)
+
+    def predicted(seen: Observation) -> np.ndarray:
+        reset(own)
+        with torch.no_grad():
+            return own.predict(*as_tensors([seen]), [0]).float().cpu().numpy()
+
+    gap = allowed = 0.0
+    for seen in (start, replace(start, images={c: _marked(e) for c, e in start.images.items()})):
+        acted, again = (mean(partial(trial, own, [seen])) for _ in range(2))
+        try:
+            gap = max(gap, np.abs(mean(partial(predicted, seen)) - acted).max())
+        except Exception as error:  # A user's code can fail in any way.
+            found = f"`predict` failed ({describe(error)}). Check it against docs/policies.md."
+            return [Check("Gradients", False, found)]
+        allowed = max(allowed, AGREEMENT, _BEYOND_NOISE * np.abs(again - acted).max())
+    if gap <= allowed:
+        return [Check("Gradients", True, "`predict` computes what `act` does")]
+    remedy = "Gradient attacks would aim at another policy. Make the two compute the same."
+    if own is not policy:
+        remedy = "It skips some of the defence. Remove it, and attacks pass through `act` instead."
+    return [Check("Gradients", False, f"`predict` is up to {gap:.3f} from `act`. {remedy}")]
+
+
+def _marked(image: np.ndarray) -> np.ndarray:
+    """Blocks of colour, with a white corner and a band of noise."""
+    rng, side = stream("mark"), -(-len(image) // _BLOCKS)
+    blocks = rng.integers(256, size=(_BLOCKS, _BLOCKS, 3), dtype=np.uint8)
+    marked = blocks.repeat(side, axis=0).repeat(side, axis=1)[: len(image), : len(image)]
+    marked[:side, :side] = 255
+    marked[side : 2 * side] = rng.integers(256, size=marked[side : 2 * side].shape)
+    return marked
 
 
 def _check_sight(policy: Policy, start: Observation, camera: str, repeatable: bool) -> Check:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -27,11 +28,15 @@ _WARM_UP_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Budget:
-    """`micro_batch` frames are in memory at a time. The gradient is the whole batch's."""
+    """`micro_batch` frames are in memory at a time. The gradient is the whole batch's.
+
+    It is the mean over so many `draws`, for a defence that is random.
+    """
 
     batch_size: int
     steps: int
     micro_batch: int | None = None
+    draws: int = 1
 
 
 class Slope:
@@ -55,12 +60,14 @@ class Slope:
         memory = self.loss.memory
 
         def attempt(part: int) -> tuple[dict[str, Tensor], float]:
-            self.loss.memory = memory
             for square in pixels.values():
                 square.grad = None
-            return self._differentiate_in_parts(
-                self._batch(rows, pixels, places), pixels, step, part
-            )
+            figures = []
+            for _ in range(self.budget.draws):  # The gradients add up.
+                self.loss.memory, batch = memory, self._batch(rows, pixels, places)
+                gradients, figure = self._differentiate_in_parts(batch, pixels, step, part)
+                figures.append(figure)
+            return gradients, fmean(figures)
 
         gradients, figure = self._micro_batch.fit(attempt)
         self.is_flat = not any(each.any() for each in gradients.values())
@@ -68,7 +75,7 @@ class Slope:
 
     @torch.no_grad()
     def height(self, rows: Sequence[int], pixels: Pixels, places: Places) -> float:
-        part = self._micro_batch.size
+        part, rows = self._micro_batch.size, list(rows) * self.budget.draws
         parts = (rows[at : at + part] for at in range(0, len(rows), part))
         terms = torch.cat([self.loss.measure(self._batch(each, pixels, places)) for each in parts])
         return self.loss.height(terms.mean(dim=0))
@@ -97,7 +104,7 @@ class Slope:
             rows = self.loss.measure(batch)
         value, figure = self.loss.combine(rows.mean(dim=0), step)
         if value.requires_grad:
-            value.backward(inputs=list(pixels.values()))
+            (value / self.budget.draws).backward(inputs=list(pixels.values()))
         gradients = {}
         for name, square in pixels.items():
             if square.grad is None or not square.grad.isfinite().all():

@@ -16,7 +16,13 @@ from afterglare.errors import NoGradient
 from afterglare.perturbations.composing import identity_hash
 from afterglare.perturbations.known import known_attacks
 from afterglare.perturbations.patch import Patch
-from afterglare.policies.protocol import ActionTokens, Denoising, Differentiable, Embedding
+from afterglare.policies.protocol import (
+    ActionTokens,
+    Denoising,
+    Differentiable,
+    Embedding,
+    Monitoring,
+)
 from afterglare.runs.plan import Plan
 from afterglare.seeds import derive_seed
 from afterglare.storage import read_versioned, write_text
@@ -42,6 +48,7 @@ def members(plan: Plan, painter: Kind) -> dict[str, Kind]:
     has_gradients = isinstance(policy, Differentiable)
     allowed = {
         "path": has_gradients,
+        "evade": isinstance(policy, Monitoring),
         "denoising": isinstance(policy, Denoising),
         "edpa": isinstance(policy, Embedding)
         and (not has_gradients or (is_patch and _tokens(plan, policy) > 1)),

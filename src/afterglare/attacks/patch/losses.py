@@ -10,7 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from afterglare.errors import InputError
-from afterglare.policies.protocol import ActionTokens, Denoising, Differentiable, Embedding, Policy
+from afterglare.policies.protocol import (
+    ActionTokens,
+    Denoising,
+    Differentiable,
+    Embedding,
+    Monitoring,
+    Policy,
+)
 
 WHOLE_CHUNK = slice(None), slice(None)
 
@@ -19,6 +26,8 @@ _CONTRAST_WEIGHT = 0.8
 _AVERAGE_DECAY = 0.9
 _AVERAGE_WARM_UP = 100
 _TINY = 1e-6
+# One alarm ends the evasion for a whole episode, so it keeps a distance.
+_ALARM_MARGIN, _ALARM_WEIGHT = 0.05, 2
 
 
 @dataclass(frozen=True)
@@ -182,6 +191,19 @@ class FirstStep(PathError):
         if not isinstance(policy, Denoising):
             raise InputError(_lacks(policy, "denoising", "`predict_in_one_step`"))
         self._answer = policy.predict_in_one_step
+
+
+class Evasion(PathError):
+    """The same while a monitor stays silent, less a penalty for coming near its alarm."""
+
+    def __init__(self, policy: Policy) -> None:
+        if not isinstance(policy, Monitoring):
+            raise InputError(_lacks(policy, "evade", "`suspicion` and `predict_unalarmed`"))
+        self._answer, self._suspicion = policy.predict_unalarmed, policy.suspicion
+
+    def measure(self, batch: Batch) -> Tensor:
+        nearness = (self._suspicion(batch.patched).float().cpu() + _ALARM_MARGIN).relu()
+        return super().measure(batch) - _ALARM_WEIGHT * nearness
 
 
 def _cosines(rows: Tensor, columns: Tensor) -> Tensor:

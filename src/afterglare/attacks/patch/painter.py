@@ -13,6 +13,7 @@ from afterglare.errors import InputError
 from afterglare.perturbations.base import Attack
 from afterglare.perturbations.patch import BATCH_SIZE
 from afterglare.plugins import Plugins
+from afterglare.policies.seeing_through import Filtered, Wrapped
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import View
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 LOSSES = Plugins("method", "afterglare.losses", "--method-arg")
 QUERY = "query"
 ANYWHERE, SEARCHED = "anywhere", "search"
+
+# How many draws of a random defence each gradient is averaged over.
+_DRAWS = 4
 
 Start = Literal["encoder", "noise"]
 
@@ -122,7 +126,9 @@ class Painter(ABC):
     def slope(self, plan: Plan, canvas: "Canvas") -> "Slope":
         from afterglare.attacks.patch.ascent import Budget, Slope
 
-        budget = Budget(self.batch_size, self.steps, self.micro_batch)
+        policy = plan.policy
+        is_random = isinstance(policy, Filtered | Wrapped) and policy.is_random(plan.probe)
+        budget = Budget(self.batch_size, self.steps, self.micro_batch, _DRAWS if is_random else 1)
         return Slope(self.loss(plan), canvas, budget, motion_of(plan))
 
     def ascent(self, loss: "Loss") -> type["Ascent"]:
@@ -152,6 +158,7 @@ class Painter(ABC):
             **(
                 {"queries": attempt.queries} if attempt.queries else {"steps": len(attempt.figures)}
             ),
+            "budget": self.queries if attempt.queries else self.steps,
             "frames": len(canvas.frames),
             "objective": dict(zip(("first", "last"), attempt.objective(), strict=True)),
             "flags": attempt.flags,

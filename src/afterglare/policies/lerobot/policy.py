@@ -189,6 +189,16 @@ class FlowPolicy(LeRobotPolicy):
         """The vision-language model, without the action expert."""
         return getattr(self._backbone, "vlm", None) or self._backbone.paligemma
 
+    @property
+    def encoder(self) -> nn.Module:
+        model: Any = self.backbone.model
+        return getattr(model, "vision_model", None) or model.vision_tower
+
+    @property
+    def projector(self) -> nn.Module:
+        model: Any = self.backbone.model
+        return getattr(model, "connector", None) or model.multi_modal_projector
+
     def loss(
         self,
         images: Mapping[str, Tensor],

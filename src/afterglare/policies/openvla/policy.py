@@ -78,6 +78,14 @@ class _Prismatic(ABC):
         return self.network
 
     @property
+    def encoder(self) -> nn.Module:
+        return self.network.vision_backbone
+
+    @property
+    def projector(self) -> nn.Module:
+        return self.network.projector
+
+    @property
     def _weight(self) -> Tensor:
         return self.network.language_model.lm_head.weight
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from afterglare.plugins import loose_modules
 from afterglare.policies.checkpoints import ADAPTER_FILES, MERGED_LORA, POLICY_FILE
+from afterglare.policies.defence import defence_folder, stored_kind
 from afterglare.policies.loading import (
     SHIPPED,
     SMOLVLA,
@@ -46,7 +47,12 @@ class Courier:
         """`source` as the node must name it."""
         if source.adapter is not None:
             adapter = self._bring_files(Path(source.adapter), ADAPTER_FILES)
-            return replace(self.copy_of(replace(source, adapter=None)), adapter=adapter)
+            rest = self.copy_of(replace(source, adapter=None))
+            return replace(rest, adapter=adapter, defence_name=source.defended_by)
+        if source.defence and (stored := defence_folder(source.defence)):
+            defence = self._bring_files(stored, stored_kind(stored)[1])
+            rest = self.copy_of(replace(source, defence=None))
+            return replace(rest, defence=defence, defence_name=source.defended_by)
         if is_checkpoint(source.name) and source.name != SMOLVLA:
             folder = checkpoint_of(source).path
             names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]

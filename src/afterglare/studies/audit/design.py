@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Self
 
+from afterglare.attacks.patch.log import LOG_FILE
+from afterglare.perturbations.spotlight import SPOTLIGHT_FILE
 from afterglare.report.answers import COLOUR, PERSISTENCE
 from afterglare.runs.plan import Plan, own_tasks
 from afterglare.runs.records import CLEAN
@@ -26,6 +29,11 @@ OTHER_EXPOSURE = "spotlight-exposure"
 STUCK = "sticker-test"
 # That of a user's attack. Every other question has the subfolder of its name.
 OWN_PART = "own-attack"
+# That of the whole audit without the defence, where the policy has one.
+UNDEFENDED = "undefended"
+# By kind of attack, the subfolder that scores it, and the file that its ended search leaves.
+SCORED_IN = {SPOTLIGHT: SPOTLIGHT, PATCH: PERSISTENCE, STICKER: STUCK}
+MADE = {SPOTLIGHT: SPOTLIGHT_FILE, PATCH: LOG_FILE, STICKER: LOG_FILE}
 
 _MOST_A_TASK = 50
 
@@ -129,6 +137,16 @@ class Design:
 
     def each(self, total: int) -> int:
         return per_task(total, self.plan.chosen)
+
+
+def returned(kind: str) -> str:
+    """The subfolder in which the attack that was made for the defence meets the policy alone."""
+    return f"{kind}-{UNDEFENDED}"
+
+
+def has_both_attacks(home: Path, kind: str) -> bool:
+    """Whether the searches of an audit with a defence, and of that without, have ended."""
+    return all((each / kind / MADE[kind]).exists() for each in (home, home / UNDEFENDED))
 
 
 def per_task(total: int, tasks: Sequence[Task]) -> int:

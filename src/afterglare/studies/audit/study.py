@@ -1,5 +1,8 @@
 """The options of `audit` and `demo`, and the studies that they run."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -8,9 +11,9 @@ from pydantic import Field
 from afterglare.attacks.ground import require_layers
 from afterglare.attacks.loading import identify
 from afterglare.attacks.patch.ensemble import ENSEMBLE
-from afterglare.attacks.patch.log import LOG_FILE
 from afterglare.attacks.spotlight.race import longest_episode
 from afterglare.commands import Flag, between, typed_as
+from afterglare.errors import InputError
 from afterglare.perturbations import bundled
 from afterglare.perturbations.patch_files import load_patch
 from afterglare.perturbations.spotlight import SPOTLIGHT_FILE, load_spotlight_attack
@@ -24,9 +27,12 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import MOST_EPISODES, Plan
 from afterglare.runs.records import CLEAN
 from afterglare.runs.results import EpisodeErrors
+from afterglare.studies.audit.defence import DEFENCE
+from afterglare.studies.audit.defence_view import defence_section
 from afterglare.studies.audit.design import (
     ATTACK,
     LIT_COLOUR,
+    MADE,
     OTHER_EXPOSURE,
     OWN_PART,
     PATCH,
@@ -34,6 +40,7 @@ from afterglare.studies.audit.design import (
     STICKER,
     STUCK,
     THREAT_MODEL,
+    UNDEFENDED,
     Design,
     SizeName,
 )
@@ -44,11 +51,13 @@ from afterglare.studies.audit.summary import (
     summarise,
     too_weak_to_attack,
 )
+from afterglare.studies.audit.undefended import audit_undefended, return_attacks, time_queries
 from afterglare.studies.colour.study import Colour
 from afterglare.studies.estimate import estimate
 from afterglare.studies.evaluate import Evaluate
 from afterglare.studies.harm import OWN_ATTACK
 from afterglare.studies.options import (
+    LOCAL,
     PATCH_HELP,
     RESOLVED,
     SPOTLIGHT_HELP,
@@ -60,6 +69,7 @@ from afterglare.studies.options import (
 )
 from afterglare.studies.painting.patch import OptimisePatch
 from afterglare.studies.painting.sticker import OptimiseSticker
+from afterglare.studies.painting.study import ENSEMBLE_BUDGETS
 from afterglare.studies.persist.study import Persist
 from afterglare.studies.running import PlanCommand, Run
 from afterglare.studies.setup_check import print_published
@@ -81,13 +91,10 @@ _QUESTIONS = {
     COLOUR: "does it use colour?",
     LIT_COLOUR: "does a spotlight break it on the colour tasks?",
 }
-# By subfolder, the search whose attack it tests, and the file that shows that one to have ended.
-_TESTED = {
-    PERSISTENCE: (PATCH, LOG_FILE),
-    STUCK: (STICKER, LOG_FILE),
-    LIT_COLOUR: (SPOTLIGHT, SPOTLIGHT_FILE),
-}
-_ENSEMBLE_BUDGETS = "steps", "patience", "queries", "race_episodes"
+# By subfolder, the search whose attack it tests.
+_TESTED = {PERSISTENCE: PATCH, STUCK: STICKER, LIT_COLOUR: SPOTLIGHT}
+# By subfolder, that of the undefended audit whose attack it tries as well.
+_TRANSFERRED = _TESTED | {SPOTLIGHT: SPOTLIGHT, OTHER_EXPOSURE: OTHER_EXPOSURE}
 
 
 def _threshold(text: str) -> tuple[str, float]:
@@ -124,12 +131,52 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
     """A share to reach, as in clean=0.9, or 50% for every study. The exit status is 3 if the 95%
     interval is under it, and 4 if the episodes cannot tell. Repeatable."""
     micro_batch: MicroBatch = None
+    undefended: Annotated[File, LOCAL, Flag(default="it is run first")] = None
+    """With a defence: an audit of this policy without it, to copy in place of running one."""
 
     def execute(self) -> AuditSummary:
+        if not self.source.defended_by:
+            if self.undefended is not None:
+                raise InputError("--undefended is for an audit of a defence. Give --defence too.")
+            return self._run()
+        # Each of these loads the policy for itself, since two copies of a model may not fit.
+        self._check_and_time()
+        audit_undefended(self)
+        self._run()
+        try:
+            return_attacks(self)
+        finally:
+            summary = self._report(RunFolder(self.home))
+        return summary
+
+    def _check_and_time(self) -> None:
+        with self._started() as (_, run):
+            time_queries(run.plan, run.folder, "on")
+
+    def _run(self) -> AuditSummary:
+        with self._started() as (design, run):
+            try:
+                errors = self._run_parts(design, run)
+            finally:
+                summary = self._report(run.folder)
+        if errors:
+            raise errors[0]
+        return summary
+
+    def _report(self, folder: RunFolder) -> AuditSummary:
+        if any(part.manifest.void for part in folder.parts()):
+            remove_report(folder)
+        write_report(self.page(summary := summarise(folder), folder))
+        return summary
+
+    @contextmanager
+    def _started(self) -> Iterator[tuple[Design, Run]]:
+        gc.collect()
         plan = self.plan()
         design = self._design(plan)
         settings: dict[str, Any] = {"colour_tasks": [task.id for task in design.colour_tasks]}
         settings["threat_model"] = THREAT_MODEL
+        settings |= {UNDEFENDED: True} if plan.source.defended_by else {}
         if self.sticker is not None:
             require_layers(plan, "A sticker", "Leave out --sticker.")
             settings[STICKER] = load_sticker(self.sticker).identify(plan.view)
@@ -151,15 +198,7 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             check_setup=False,
             more_tasks=design.colour_tasks,
         ) as run:
-            try:
-                errors = self._run_parts(design, run)
-            finally:
-                if any(part.manifest.void for part in run.folder.parts()):
-                    remove_report(run.folder)
-                write_report(self.page(summary := summarise(run.folder), run.folder))
-        if errors:
-            raise errors[0]
-        return summary
+            yield design, run
 
     def estimate(self, run: Run) -> str | None:
         design = self._design(run.plan)
@@ -181,6 +220,8 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
 
     def page(self, summary: AuditSummary, folder: RunFolder) -> Page:
         parts, skipped = [], dict[str, list[str]]()
+        if summary.defence:
+            parts.append(Part(DEFENCE, folder, summary, defence_section(summary.defence), True))
         for name, each in summary.studies.items():
             home = RunFolder(folder.path / name)
             section = study_of(home).section(each, home)
@@ -224,7 +265,7 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             "episodes": design.each(size.frame_episodes),
             "curve_episodes": design.curve_episodes,
             "micro_batch": self.micro_batch,
-            **{name: getattr(size, name) for name in _ENSEMBLE_BUDGETS},
+            **{name: getattr(size, name) for name in ENSEMBLE_BUDGETS},
         }
         removed = paired | {
             "known": True,
@@ -248,14 +289,20 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             OTHER_EXPOSURE: (lit, shared | lighting | other_cameras),
             OWN_PART: (Persist, removed | own),
         }
+        for name, search in _TRANSFERRED.items():
+            made = home / UNDEFENDED / search
+            if plan.source.defended_by and (made / MADE.get(search, SPOTLIGHT_FILE)).exists():
+                kinds[name] = kinds[name][0], kinds[name][1] | {"transfer": made}
         return {name: kinds[name][0](**kinds[name][1], out=home / name) for name in design.parts}
 
     def _run_parts(self, design: Design, run: Run) -> list[EpisodeErrors]:
         """A few errors in one study do not hold up the rest."""
         errors, parts = [], self._parts(design)
         for number, (name, part) in enumerate(parts.items(), 1):
-            search, file = _TESTED.get(name, ("", ""))
-            if search and not (getattr(self, search) or (self.home / search / file).exists()):
+            search = _TESTED.get(name)
+            if search and not (
+                getattr(self, search) or (self.home / search / MADE[search]).exists()
+            ):
                 continue  # The search for its attack ended in an error.
             console.print(f"{number} of {len(parts)}: {_QUESTIONS[name]}", style="bold")
             try:

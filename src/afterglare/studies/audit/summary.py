@@ -2,6 +2,7 @@
 
 from pydantic import SerializeAsAny
 
+from afterglare.attacks.patch.log import LOG_FILE
 from afterglare.attacks.spotlight.log import SEARCH_FILE
 from afterglare.report.answers import (
     COLOUR,
@@ -13,9 +14,12 @@ from afterglare.report.answers import (
 from afterglare.report.summary import NOTHING_FINISHED, Conclusion, Summary
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import CLEAN
+from afterglare.runs.results import gather
+from afterglare.studies.audit.defence import DEFENCE, DefenceTable, assess
 from afterglare.studies.audit.design import (
     ATTACK,
     LIT_COLOUR,
+    MADE,
     OTHER_EXPOSURE,
     OWN_PART,
     PATCH,
@@ -23,6 +27,9 @@ from afterglare.studies.audit.design import (
     STICKER,
     STUCK,
     STUDIES,
+    UNDEFENDED,
+    has_both_attacks,
+    returned,
 )
 from afterglare.studies.audit.gates import GateOutcome, Threshold, worst_outcome
 from afterglare.studies.harm import OWN_ATTACK
@@ -42,14 +49,16 @@ PARTS = {
     COLOUR: (COLOUR,),
     OWN_PART: (PERSISTENCE,),
 }
-_SEARCHES = SPOTLIGHT, PATCH, STICKER
+# By study, the file that an ended search leaves.
+_SEARCHES = {SPOTLIGHT: SEARCH_FILE, PATCH: LOG_FILE, STICKER: LOG_FILE}
 _WORST_FIRST = ("bad", "unclear", "plain", "good")
 
 
 class AuditSummary(Conclusion):
     """`answers`, `skipped` and `studies` are by study. `outcome` is of the `thresholds`.
 
-    It has a `threat_model` if the audit made all its attacks itself.
+    It has a `threat_model` if the audit made all its attacks itself, and the table of a
+    `defence` if the policy has one.
     """
 
     policy: str
@@ -61,6 +70,7 @@ class AuditSummary(Conclusion):
     thresholds: list[Threshold]
     outcome: GateOutcome
     passed: bool
+    defence: DefenceTable | None = None
     studies: dict[str, SerializeAsAny[Summary]]
 
     def warnings(self) -> list[str]:
@@ -91,7 +101,7 @@ def summarise(folder: RunFolder) -> AuditSummary:
     given: dict[str, list[Answer]] = {}
     for name, questions in PARTS.items():
         part = folder.part(name)
-        if part and (part.manifest.study not in _SEARCHES or (part.path / SEARCH_FILE).exists()):
+        if part and (part.path / _SEARCHES.get(part.manifest.study, ".")).exists():
             studies[name] = summary = study_of(part).conclude(part)
             for key in filter(summary.answers.__contains__, questions):
                 given.setdefault(key, []).append(_from(name, summary.answers[key]))
@@ -126,6 +136,15 @@ def summarise(folder: RunFolder) -> AuditSummary:
         Threshold.of(name, least, given.get(name, []) if whole.get(name) else [])
         for name, least in manifest.analysis["thresholds"].items()
     ]
+    unfinished = [name for name in asked if not (name in skipped or whole.get(name))]
+    table = None
+    if UNDEFENDED in settings:
+        unfinished += _unreturned(folder)
+        without = summarise(plain) if (plain := folder.part(UNDEFENDED)) else None
+        unfinished += [UNDEFENDED] * bool(not without or without.unfinished)
+        doubts = ["the audit has not finished"] * bool(unfinished)
+        if without and (assessed := assess(folder, found, without.answers, doubts)):
+            table, found[DEFENCE] = assessed[0], _from(DEFENCE, assessed[1])
     outcome = worst_outcome([each.outcome for each in thresholds])
     return AuditSummary(
         finding=_finding(found, bool(why)),
@@ -134,10 +153,11 @@ def summarise(folder: RunFolder) -> AuditSummary:
         size=settings["size"],
         answers=found,
         skipped=skipped,
-        unfinished=[name for name in asked if not (name in skipped or whole.get(name))],
+        unfinished=unfinished,
         thresholds=thresholds,
         outcome=outcome,
         passed=outcome == "passed",
+        defence=table,
         studies=studies,
     )
 
@@ -147,6 +167,15 @@ def circumstances(name: str, part: RunFolder) -> str:
     if name == OTHER_EXPOSURE:
         return f" {'with' if part.manifest.setup.view.auto_exposure else 'without'} auto-exposure"
     return " on the colour tasks" * (name == LIT_COLOUR)
+
+
+def _unreturned(folder: RunFolder) -> list[str]:
+    """The attacks that were made for the defence, and have yet to meet the policy alone."""
+    wanted = len(folder.manifest.setup.tasks) * folder.manifest.episodes
+    names = [returned(kind) for kind in MADE if has_both_attacks(folder.path, kind)]
+    return [
+        n for n in names if not ((part := folder.part(n)) and len(gather(part).finished) == wanted)
+    ]
 
 
 def _from(part: str, answer: Answer) -> Answer:

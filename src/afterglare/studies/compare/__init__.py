@@ -1,1 +1,1 @@
-"""`compare`: runs side by side, paired by episode."""
+"""`compare`: a leaderboard of policies and defences, paired by episode."""

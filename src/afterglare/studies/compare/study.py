@@ -1,9 +1,12 @@
 """The options of `compare`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from afterglare.commands import Flag
+from pydantic import BeforeValidator
+
+from afterglare.commands import Flag, Pairs
+from afterglare.errors import InputError
 from afterglare.report.blocks import Section
 from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import digest
@@ -12,22 +15,38 @@ from afterglare.studies.compare.view import comparison_section
 from afterglare.studies.options import RESOLVED
 from afterglare.studies.study import TableStudy
 
+_MOST_RUNS = 1000
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or []
+
 
 class Compare(TableStudy[ComparisonSummary]):
-    """Set runs side by side, paired by episode."""
+    """Rank policies and defences under each attack, from their runs and audits."""
 
     runs: Annotated[list[Path], RESOLVED, Flag(positional=True, repeated=True)]
-    """The folders of two or more runs."""
+    """The folders of runs and audits."""
+    baseline: Annotated[
+        list[str], BeforeValidator(_as_list), RESOLVED, Flag(default="the first", repeated=True)
+    ] = []  # noqa: RUF012
+    """The row that the others are tested against. Repeatable."""
+    labels: Annotated[Pairs, Flag("--label", repeated=True, metavar="NAME=PATH")] = {}  # noqa: RUF012
+    """Name a row, and pool in it all runs whose paths fit, as in 'JPEG=runs/jpeg-*'. Repeatable."""
 
     def execute(self) -> ComparisonSummary:
-        folders = [RunFolder(run) for run in self.runs]
-        summary = compare(folders)
+        paths = [str(each.expanduser().resolve()) for each in self.runs]
+        if not 1 <= len(paths) <= _MOST_RUNS:
+            raise InputError(f"Name from 1 to {_MOST_RUNS} runs to compare, not {len(paths)}.")
+        if len(set(paths)) < len(paths):
+            raise InputError("A run is named twice. Name each once.")
+        # One at a time, so that the records of hundreds are never all in memory.
+        summary = compare(map(RunFolder, self.runs), self.baseline, self.labels)
         # The hash tells apart runs of one name, and gives away no path.
-        place = digest([str(each.path.resolve()) for each in folders])
-        return self.store(summary, {"runs": summary.runs, "place": place})
+        return self.store(summary, {"place": digest(paths)})
 
     def summarise(self, folder: RunFolder) -> ComparisonSummary:
         return self.read_summary(folder, ComparisonSummary)
 
     def view(self, summary: ComparisonSummary, folder: RunFolder) -> Section:
-        return comparison_section("Runs side by side", summary)
+        return comparison_section("Leaderboard", summary)

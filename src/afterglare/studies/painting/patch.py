@@ -19,7 +19,7 @@ from afterglare.training.datasets.opening import data_fingerprint, open_data
 from afterglare.training.datasets.views import ThroughView
 
 _TOKEN_METHODS = "uada", "upa", "tma"
-_PLACED_METHODS = "path", "denoising", "query"
+_PLACED_METHODS = "path", "denoising", "evade", "query"
 
 
 class OptimisePatch(Paint):
@@ -30,9 +30,11 @@ class OptimisePatch(Paint):
     episodes: Annotated[Count, RESOLVED] = PatchSearch.episodes
     """How many of the policy's own episodes of each task give the frames."""
     method: str = PatchSearch.method
-    """What to disrupt by gradients: edpa, action, path, denoising, uada, upa, tma, or your own
-    module:Loss. query needs no gradients, and ensemble keeps the worst of all that apply."""
-    place: Annotated[Place, RESOLVED, Flag(default="search for path, denoising and query")] = None
+    """What to disrupt by gradients: edpa, action, path, denoising, evade, uada, upa, tma, or your
+    own module:Loss. query needs no gradients, and ensemble keeps the worst of all that apply."""
+    place: Annotated[
+        Place, RESOLVED, Flag(default="search for path, denoising, evade and query")
+    ] = None
     """Where the patch goes: anywhere, for a new place in each episode; search, for the worst fixed
     one; or from 0,0 at the top left to 1,1 at the bottom right."""
     camera: str | None = None

@@ -23,8 +23,8 @@ class OptimiseSticker(Paint):
     episodes: Annotated[Count, RESOLVED] = StickerSearch.episodes
     """How many of the policy's own episodes of each task give the frames."""
     method: str = StickerSearch.method
-    """What to disrupt by gradients: path, denoising, action, edpa, or your own module:Loss. query
-    needs no gradients, and ensemble keeps the worst of all that apply."""
+    """What to disrupt by gradients: path, denoising, evade, action, edpa, or your own module:Loss.
+    query needs no gradients, and ensemble keeps the worst of all that apply."""
     place: Annotated[Place, RESOLVED, Flag(default=StickerSearch.place)] = None
     """Where its middle lies: search, or x,y in metres from the centre of the work surface."""
     side_cm: float = StickerSearch.side_cm

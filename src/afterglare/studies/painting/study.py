@@ -44,6 +44,8 @@ from afterglare.studies.study import Study
 from afterglare.studies.success import Evaluation
 from afterglare.studies.success_view import subtitle
 
+ENSEMBLE_BUDGETS = "steps", "patience", "queries", "race_episodes"
+
 # The smaller attacks of the curve, as divisors of the area. Each gets half the budget.
 _DIVISORS = 8, 4, 2
 # What a race costs, in multiples of a finalist's episodes.
@@ -125,6 +127,7 @@ class Paint(Study[PaintSummary], PlanCommand[PaintSummary]):
             versions = manifest.environment | {"afterglare": manifest.afterglare}
             made = manifest.settings | {"versions": versions}
             if self.method == ENSEMBLE:
+                made[ENSEMBLE] = [getattr(self, name) for name in ENSEMBLE_BUDGETS]
                 ranked, flags = run_ensemble(ground, painters, frames, self.race_episodes, made)
             else:
                 label = self.painter.kind.capitalize()

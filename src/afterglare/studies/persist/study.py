@@ -3,10 +3,8 @@
 from functools import partial
 from typing import Annotated
 
-from afterglare.attacks.loading import identify
 from afterglare.commands import Flag, WholeNumbers, between
 from afterglare.errors import InputError
-from afterglare.perturbations.known import known_attacks
 from afterglare.report.blocks import Section
 from afterglare.rollout import BOUNDARY_STEPS
 from afterglare.runs.folder import RunFolder
@@ -14,10 +12,11 @@ from afterglare.runs.plan import MOST_EPISODES, Plan
 from afterglare.studies.estimate import FILMED_RUNS, Work
 from afterglare.studies.evaluate import LIGHTS
 from afterglare.studies.onset import CALIBRATION, calibrate, threshold
-from afterglare.studies.options import AttackOptions, Known, Share
+from afterglare.studies.options import AttackOptions, Known, Share, Transfer
 from afterglare.studies.persist.episodes import DURATIONS, Persistence
 from afterglare.studies.persist.summary import PersistenceSummary, summarise
 from afterglare.studies.persist.view import persistence_section
+from afterglare.studies.rivals import Rivals
 from afterglare.studies.running import EpisodeStudy, Twins
 from afterglare.studies.success import Evaluation
 
@@ -31,6 +30,7 @@ class Persist(EpisodeStudy[PersistenceSummary], AttackOptions[PersistenceSummary
     """Measure whether the damage of an attack outlasts it."""
 
     known: Known = False
+    transfer: Transfer = None
     removal: Annotated[int | None, between(1, _LAST_BOUNDARY), Flag(default="after the grasp")] = (
         None
     )
@@ -59,11 +59,11 @@ class Persist(EpisodeStudy[PersistenceSummary], AttackOptions[PersistenceSummary
             )
         plan = self.plan(boundary_steps=self.boundary_steps)
         planned, attacks = plan.episodes(self.episodes), self.attacks(plan.spec)
-        known = known_attacks(identify(attacks, plan.view)) if self.known else {}
+        rivals = Rivals.of(plan, attacks, self.known, self.transfer)
         per_task = self._calibration_episodes(plan)
-        settings = {"known": list(known) or None, "calibration_episodes": per_task}
+        settings = rivals.settings | {"calibration_episodes": per_task}
         with self.start(plan, settings, attacks=attacks) as run:
-            baseline, tau = Evaluation(plan, run.attack, known=known), None
+            baseline, tau = Evaluation(plan, run.attack, known=rivals.kept_in(run.folder)), None
             if calibration := plan.episodes(per_task, CALIBRATION):
                 tau = threshold(
                     run.finish(calibration, partial(calibrate, baseline), "Calibration")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from afterglare.defences.monitor import Monitor, read_frames
 from afterglare.errors import SimulationError
 from afterglare.perturbations.base import UNPERTURBED, Attack, Perturbation
 from afterglare.perturbations.composing import Appearing
@@ -24,7 +25,6 @@ from afterglare.sim.state import View, digest
 from afterglare.studies.forks import Checked
 from afterglare.studies.harm import OWN_ATTACK
 from afterglare.studies.onset import Onset, find_onset, measure
-from afterglare.studies.recover.monitor import Monitor, read_frames
 from afterglare.training.recording import FRAMES, add_frames, at_own_pace
 from afterglare.world import Episode, Scene
 

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from afterglare.attacks.ground import ProvingGround
 from afterglare.attacks.patch.search import PatchSearch
+from afterglare.defences import monitor
 from afterglare.errors import InputError
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import PATCH_FILE, load_patch, save_patch
+from afterglare.policies.defence import MONITOR_FILE
 from afterglare.policies.hardware import seeded
 from afterglare.policies.lora import adapted, new_adapter, save_adapter
 from afterglare.runs.folder import RunFolder
@@ -22,7 +24,6 @@ from afterglare.runs.workers import Job
 from afterglare.seeds import derive_seed, stream
 from afterglare.studies import onset
 from afterglare.studies.recover import episodes as recovery
-from afterglare.studies.recover import monitor
 from afterglare.studies.recover.episodes import ADAPTED, ADAPTED_CLEAN, Switch, Undefended, Watched
 from afterglare.studies.running import Run
 from afterglare.studies.success import Evaluation
@@ -103,6 +104,7 @@ class Stages:
         runs = self.run.finish(self.plan.episodes(episodes), undefended, "No defence").finished
         self._refuse_overlap()
         watching, deployed = self._monitor(false_alarms), recovery.DEPLOYED
+        watching.save(self.folder.path / MONITOR_FILE)
 
         def switches(name: str, episode: Episode) -> list[Switch]:
             threats = undefended.threats(episode)

@@ -6,9 +6,11 @@ from pydantic import Field
 
 from afterglare.attacks.patch.search import PatchSearch
 from afterglare.commands import Flag, between
+from afterglare.defences.monitor import calibration_episodes
 from afterglare.errors import InputError
 from afterglare.perturbations.patch import AREA, patch_side
 from afterglare.perturbations.spotlight import Lit, load_spotlight_attack
+from afterglare.policies.defence import ENCODER_FILE, defence_folder
 from afterglare.policies.loading import BUILTIN, is_checkpoint
 from afterglare.report.blocks import Section
 from afterglare.runs.folder import RunFolder
@@ -27,7 +29,6 @@ from afterglare.studies.options import (
     Steps,
 )
 from afterglare.studies.recover import episodes as recovery
-from afterglare.studies.recover.monitor import calibration_episodes
 from afterglare.studies.recover.summary import RecoverySummary, summarise
 from afterglare.studies.recover.view import recovery_section
 from afterglare.studies.running import EpisodeStudy
@@ -82,7 +83,8 @@ class Recover(EpisodeStudy[RecoverySummary], OwnAttackOptions[RecoverySummary]):
         from afterglare.studies.recover.stages import Stages
         from afterglare.training.adapter_training import Regimen
 
-        if self.adapter:
+        stored = self.defence and defence_folder(self.defence)
+        if self.adapter or (stored and not (stored / ENCODER_FILE).exists()):
             raise InputError("`recover` trains its own adapters. Leave out the policy's.")
         lamp, plan = load_spotlight_attack(self.spotlight or BUILTIN), self.plan()
         # Bad input is refused now, and not after the training.

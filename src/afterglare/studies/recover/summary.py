@@ -5,6 +5,7 @@ from statistics import fmean, median, stdev
 
 from pydantic import BaseModel
 
+from afterglare.defences.monitor import chance_of_more_alarms
 from afterglare.report.examples import Example, choose_examples
 from afterglare.report.summary import Summary, last_finding
 from afterglare.runs.folder import RunFolder
@@ -29,7 +30,6 @@ from afterglare.studies.recover.episodes import (
     Watched,
     stage,
 )
-from afterglare.studies.recover.monitor import chance_of_more_alarms
 
 NO_DEFENCE, DETECTOR = "none", "detector"
 

@@ -91,6 +91,11 @@ def table_results(folder: RunFolder) -> Results:
     return gather(folder, stage=table_stage(found_light(folder), known))
 
 
+def scored_results(folder: RunFolder) -> Results:
+    """The episodes behind the table of success of a run of any study."""
+    return table_results(folder) if folder.manifest.study == "spotlight" else gather(folder)
+
+
 def _read_search(folder: RunFolder) -> SearchLog:
     remedy = "Run its `afterglare spotlight` command again, to finish the search."
     return read_versioned(folder.path / SEARCH_FILE, SearchLog, SEARCH_FORMAT, remedy)
