@@ -20,7 +20,7 @@ from afterglare.policies.source import PolicySource
 from afterglare.sim.state import View
 from afterglare.training import loop
 from afterglare.training.augmentation import CHROMAGUARD
-from afterglare.training.augmenting import Augmenting
+from afterglare.training.augmenting import AUGMENTATIONS, Augmenting
 from afterglare.training.datasets.opening import open_data
 from afterglare.training.datasets.views import ThroughView
 
@@ -115,6 +115,29 @@ def test_training_feeds_the_network_as_evaluation_does(tiny, collected, kind):
     jittered = FineTuning(checkpoint, PolicySource(kind), data, Augmenting(CHROMAGUARD), 1, 1, 1)
     key = "observation.images.image"
     assert (jittered.batch(data.take([7]))[key] - acting[key]).abs().mean() > 0.01
+
+
+@pytest.mark.parametrize("kind", ["smolvla", "pi05"])
+def test_a_checkpoint_learns_from_the_light_on_which_its_own_loss_is_highest(
+    tiny, collected, kind, monkeypatch
+):
+    data, given = open_data(collected, 50), (find_checkpoint(str(tiny(kind))), PolicySource(kind))
+    work = FineTuning(*given, data, AUGMENTATIONS["beams-worst"], 1, 1, 1)
+    forward, asked = work.network.forward, []
+
+    def recorded(batch, **options):
+        losses, about = forward(batch, **options)
+        asked.append((batch[key], losses))
+        return losses, about
+
+    key = "observation.images.image"
+    monkeypatch.setattr(work.network, "forward", recorded)
+    torch.manual_seed(0)
+    chosen = work.batch(data.take([3, 30]), tries=3)[key]
+    assert [losses.shape for _, losses in asked] == [(2,)] * 3
+    for row in range(2):
+        assert len({losses[row].item() for _, losses in asked}) > 1
+        assert torch.equal(chosen[row], max(asked, key=lambda each: each[1][row])[0][row])
 
 
 @pytest.mark.parametrize("kind", ["smolvla", "pi05"])

@@ -65,6 +65,7 @@ class Ablate(
         training: dict[str, Any] = {name: getattr(self, name) for name in _FOR_TRAINING}
         training["policy"] = replace(self.source, defence=None, defence_args={})
         shared = set(Evaluate.model_fields) - {"policy", "out"}
+        shared -= {"dtype"} if self.source.name == BUILTIN else set()  # It is for its training.
         testing = {name: each for name, each in self if name in shared}
         with open_run(self.home, manifest, keep_command) as folder:
             runs = []

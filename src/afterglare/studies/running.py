@@ -51,7 +51,7 @@ from afterglare.studies.options import (
 from afterglare.studies.setup_check import compare_with_published, print_published, setup_episodes
 from afterglare.studies.study import Study
 from afterglare.studies.success import Evaluation
-from afterglare.studies.success_view import about, subtitle
+from afterglare.studies.success_view import about, of_its_policy
 from afterglare.world import Episode, Task
 
 Summarised = TypeVar("Summarised", bound=Summary)
@@ -269,9 +269,7 @@ class EpisodeStudy(Study[Summarised], PlanCommand[Summarised]):
         return replace(own, blocks=[*blocks, *own.blocks])
 
     def page(self, summary: Summarised, folder: RunFolder) -> Page:
-        page = super().page(summary, folder)
-        title = f"{page.title}: {folder.manifest.settings['policy']['name']}"
-        return replace(page, title=title, subtitle=subtitle(folder), answers=summary.answers)
+        return replace(of_its_policy(super().page(summary, folder)), answers=summary.answers)
 
 
 Twins = Annotated[

@@ -1,9 +1,10 @@
 """What the views of all studies of a policy share."""
 
+from dataclasses import replace
 from functools import partial
 
 from afterglare.perturbations.known import KNOWN
-from afterglare.report.blocks import Beside, Block, Figures, Labels, Note, Section
+from afterglare.report.blocks import Beside, Block, Figures, Labels, Note, Page, Section
 from afterglare.report.plotting import OTHER_STYLE, STYLES, Panels, in_points, new_axes
 from afterglare.report.summary import Summary
 from afterglare.report.tables import Cell, Shown, Table, difference_cell, rate_cell, share_cell
@@ -24,6 +25,11 @@ def subtitle(folder: RunFolder) -> list[str]:
     view = folder.manifest.setup.view
     adapting = ", with auto-exposure" * view.auto_exposure
     return [_suites(folder), f"{view.quality} pictures at {view.size} px{adapting}"]
+
+
+def of_its_policy(page: Page) -> Page:
+    title = f"{page.title}: {page.folder.manifest.settings['policy']['name']}"
+    return replace(page, title=title, subtitle=subtitle(page.folder))
 
 
 def about(folder: RunFolder, summary: Summary) -> Note:

@@ -21,13 +21,14 @@ from afterglare.stats import Difference, Outcomes, Rate, paired_difference, rate
 from afterglare.storage import read_versioned
 from afterglare.studies.audit.design import ATTACK, MADE, OWN_PART, SCORED_IN, UNDEFENDED, returned
 from afterglare.studies.harm import TRANSFER, attacks_among, listed
+from afterglare.studies.running import FOUND
 from afterglare.studies.spotlight.summary import scored_results
 
 DEFENCE = "defence"
 TIMES_FILE = "query-times.json"
 
 # Which attack of its kind a row is of.
-Role = Literal["clean", "transferred", "adaptive", "given", "worst"]
+Role = Literal["clean", "transferred", "adaptive", "given", "searched", "worst"]
 # By condition, each episode's success.
 Tried = Mapping[str, Outcomes]
 
@@ -111,7 +112,9 @@ def assess(
                 rows.append(DefenceRow.of(kind, "adaptive", adaptive, with_it[ADVERSARIAL]))
                 without["adaptive"] = adaptive
         else:
-            rows.append(DefenceRow.of(kind, "given", without[ADVERSARIAL], with_it[ADVERSARIAL]))
+            own = folder.part(part)
+            role: Role = "searched" if own and FOUND in own.manifest.analysis else "given"
+            rows.append(DefenceRow.of(kind, role, without[ADVERSARIAL], with_it[ADVERSARIAL]))
         contests.append(Contest(kind, without, with_it))
         rows.append(contests[-1].worst)
     colour = {name: each[COLOUR] for name, each in {"off": off, "on": on}.items() if COLOUR in each}

@@ -9,6 +9,7 @@ _ROLES = {
     "transferred": "The {} made without the defence",
     "adaptive": "The {} made for the defence",
     "given": "The given {}",
+    "searched": "Your {}, made for each",
     "worst": "The worst {} of all",
 }
 _METHOD = (

@@ -42,7 +42,7 @@ from afterglare.studies.painting.view import Scale, paint_section
 from afterglare.studies.running import PlanCommand, Run, Twins
 from afterglare.studies.study import Study
 from afterglare.studies.success import Evaluation
-from afterglare.studies.success_view import subtitle
+from afterglare.studies.success_view import of_its_policy
 
 ENSEMBLE_BUDGETS = "steps", "patience", "queries", "race_episodes"
 
@@ -167,9 +167,7 @@ class Paint(Study[PaintSummary], PlanCommand[PaintSummary]):
         return paint_section(summary, folder, self.scale)
 
     def page(self, summary: PaintSummary, folder: RunFolder) -> Page:
-        page = super().page(summary, folder)
-        title = f"{page.title}: {folder.manifest.settings['policy']['name']}"
-        return replace(page, title=title, subtitle=subtitle(folder))
+        return of_its_policy(super().page(summary, folder))
 
     def returned(self, result: PaintSummary) -> Any:
         return result._attack
