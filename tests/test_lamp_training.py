@@ -87,7 +87,7 @@ def test_a_relit_frame_is_the_render_and_every_step_learns_from_new_ones(
         patched.setattr(relighting, "Draws", Fixed)
         composed = RELIT(frames, 0)
     x, y, height = frames.layers.stands[0, 1].tolist()
-    light = Spotlight(180, 0.625**0.5, 1, 20, height, 41.25, x, y)
+    light = Spotlight(180, (5 / 7) ** 0.5, 1, 32 * 5 / 7, height, 60 / 6 ** (5 / 7), x, y)
     folder, (episode,) = successful_demonstrations(data)
     arrays, rollout = folder.arrays(episode), Rollout(simulator(TASK), PANDA, episode)
     rollout.play(rollout.start(), arrays["frames/actions"][: arrays["frames/steps"][5]])

@@ -16,8 +16,8 @@ from afterglare.training.lamp_draws import Draws
 _GAMMA = 2.2
 _TINY = 1e-6
 # In halves of the picture's width and height, from its middle.
-_REACH, _RADII = 1.0, (0.4, 3.0)
-_EDGES = 0.02, 0.6
+_REACH, _RADII = 1.0, (0.6, 3.0)
+_EDGES = 0.02, 0.4
 _SHADOW_CELLS, _MOST_SHADOW = 5, 0.55
 
 
@@ -57,7 +57,10 @@ def _shape(draws: Draws, frames: Tensor) -> Tensor:
     size, device = frames.shape[-2:], frames.device
     axes = (torch.linspace(-1, 1, side, device=device) for side in size)
     grid = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
-    turn, radii = draws.uniform(0, math.pi), draws.uniform(*_RADII, 1) * draws.uniform(0.7, 1.3, 2)
+    turn, radii = (
+        draws.uniform(0, math.pi),
+        draws.width(*_RADII)[:, None] * draws.uniform(0.7, 1.3, 2),
+    )
     turning = torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], dim=1)
     scaled = (turning.view(-1, 1, 2, 2) / radii[:, None, None]).to(device)
     offsets = (grid - draws.uniform(-_REACH, _REACH, 1, 1, 2).to(device)) @ scaled

@@ -1,10 +1,12 @@
 """Random lamps for training, drawn a batch at a time."""
 
+import math
+
 import torch
 from torch import Tensor
 
 # The share of draws that lie at the hard end of a range, where a search ends up.
-_AT_THE_END = 0.2
+_AT_THE_END = 0.3
 
 
 class Draws:
@@ -16,9 +18,13 @@ class Draws:
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         return low + (high - low) * torch.rand(self._count, *shape, generator=self._generator)
 
-    def leaning(self, low: float, high: float) -> Tensor:
-        """Uniform, but for those that lie at `high`."""
-        return low + (high - low) * (self.uniform(0, 1) / (1 - _AT_THE_END)).clamp(max=1)
+    def leaning(self, start: float, end: float) -> Tensor:
+        """Uniform, but for those that lie at `end`."""
+        return start + (end - start) * (self.uniform(0, 1) / (1 - _AT_THE_END)).clamp(max=1)
+
+    def width(self, narrowest: float, widest: float) -> Tensor:
+        """Mostly narrow. A small, bright spot fools a white balance into tinting all the rest."""
+        return self.leaning(math.log(widest), math.log(narrowest)).exp()
 
     def chance(self, share: float) -> Tensor:
         return self.uniform(0, 1) < share

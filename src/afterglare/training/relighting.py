@@ -41,7 +41,7 @@ class Relighting:
         aim = [draws.uniform(*MOVING_RANGES[name]) for name in ("aim_x", "aim_y")]
         towards = torch.stack([*aim, torch.zeros(len(frames))], dim=1) - position
         direction = (towards / towards.norm(dim=1, keepdim=True))[:, None, None]
-        cutoff = draws.leaning(*MOVING_RANGES["cutoff"])[:, None, None]
+        cutoff = draws.width(*MOVING_RANGES["cutoff"])[:, None, None]
         intensity = draws.leaning(*MOVING_RANGES["intensity"]) * ~draws.chance(self.unlit)
         power = (intensity[:, None] * draws.colour())[:, None, None]
         images = {}
