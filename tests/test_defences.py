@@ -245,6 +245,8 @@ def test_an_audit_shows_a_defence_that_stops_only_transferred_attacks(command, m
     assert board.runs == ["driver", "driver+test_defences:swap", "driver+test_defences:blank"]
     own = next(each for each in board.rows if each.title == "Own worst patch")
     assert [(each.value, each.n) for each in own.rates.values()] == [(0, 12), (0, 12), (1, 12)]
+    named = api.compare(["run", "second"], labels={"Swap": "r*"}, out="board")
+    assert named.runs == ["driver", "Swap", board.runs[-1]]
     assert board.runs[-1] in own.flagged  # No search can tell a blank picture's actions apart.
 
 

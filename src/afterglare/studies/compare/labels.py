@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from afterglare.errors import InputError
@@ -63,8 +62,9 @@ def _told_apart(readings: Sequence[Reading]) -> Iterator[Reading]:
 
 
 def _fits(path: Path, pattern: str) -> bool:
-    wanted = str(Path(pattern).expanduser().resolve())
-    return str(path.resolve()) == wanted or fnmatchcase(str(path.resolve()), wanted)
+    """A `*` stays within one name, or an audit's pattern would take in its undefended one."""
+    wanted, found = Path(pattern).expanduser().resolve(), path.resolve()
+    return found == wanted or found.match(str(wanted))
 
 
 def _names(reading: Reading) -> list[str]:

@@ -94,7 +94,7 @@ def compare(
     owners = {f.column: label for label, f in reversed(figures) if f.is_own}
     titles, columns, seeds, notes = _titles(cells, owners), [], {}, []
     for column, found in cells.items():
-        is_shared = column.condition != ADVERSARIAL or column in transferred or len(found) > 1
+        is_shared = column.condition != ADVERSARIAL or column in transferred
         is_detail = not (column.condition in _HEADLINES and is_shared)
         seeds[column], left_out = _on_shared_starts(found, titles[column])
         notes += [] if is_detail else left_out
