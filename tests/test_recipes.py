@@ -134,12 +134,13 @@ def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
         if command == "recover":
             judge_by_the_attack(monkeypatch)
         run(command, *options, *SMALL[command].split())
+        is_bundled = recipe.stem == "leaderboard"
 
         out = Path(options[options.index("--out") + 1])
         product = {
-            "collect": "lerobot/meta/info.json",
+            "collect": "run.json" if is_bundled else "lerobot/meta/info.json",
             "patch": "patch.safetensors",
-            "train": "pretrained_model/model.safetensors",
+            "train": "policy.safetensors" if is_bundled else "pretrained_model/model.safetensors",
         }.get(command, "report.html")
         assert (out / product).exists()
         if command in ("eval", "colour", "persist", "spotlight", "recover"):
