@@ -291,3 +291,13 @@ def test_the_answer_about_a_defence(on, more, start, tone):
         more = {COLOUR: {k: Mock(finding=Mock(verdict=each)) for k, each in verdicts.items()}}
     answer = judged(np.random.default_rng(0), {"patch": [0], "spotlight": [0]}, on, **more)
     assert (answer.answer[: len(start)], answer.tone) == (start, tone)
+
+
+@pytest.mark.slow
+def test_a_light_that_breaks_only_the_colour_tasks_counts_in_the_score():
+    np.save("grey.npy", np.full((4, 4, 3), 128, np.uint8))
+    given = {"patch": "grey.npy", "spotlight": "builtin", "size": "quick", "episodes": 2}
+    table = api.audit(policy="test_answers:DazzledAmongBalls", defence="median", **given).defence
+    worst = {row.kind: row.on.value for row in table.rows if row.role == "worst"}
+    assert (worst["spotlight"], worst["spotlight on the colour tasks"]) == (1, 0)
+    assert table.score.value == 0

@@ -19,13 +19,24 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import ADVERSARIAL, CLEAN
 from afterglare.stats import Difference, Outcomes, Rate, paired_difference, rate
 from afterglare.storage import read_versioned
-from afterglare.studies.audit.design import ATTACK, MADE, OWN_PART, SCORED_IN, UNDEFENDED, returned
+from afterglare.studies.audit.design import (
+    ATTACK,
+    LIT_COLOUR,
+    MADE,
+    OWN_PART,
+    SCORED_IN,
+    SPOTLIGHT,
+    UNDEFENDED,
+    returned,
+)
 from afterglare.studies.harm import TRANSFER, attacks_among, listed
 from afterglare.studies.running import FOUND
 from afterglare.studies.spotlight.summary import scored_results
 
 DEFENCE = "defence"
 TIMES_FILE = "query-times.json"
+
+_ON_COLOURS = "spotlight on the colour tasks"
 
 # Which attack of its kind a row is of.
 Role = Literal["clean", "transferred", "adaptive", "given", "searched", "worst"]
@@ -102,8 +113,10 @@ def assess(
     if not (plain and all(clean)):
         return None
     rows, contests = [DefenceRow.of(CLEAN, "clean", clean[0][CLEAN], clean[1][CLEAN])], []
-    for kind, part in (SCORED_IN | {ATTACK: OWN_PART}).items():
-        without, with_it = (tried(each.part(part)) for each in (plain, folder))
+    for kind, part in (SCORED_IN | {_ON_COLOURS: LIT_COLOUR, ATTACK: OWN_PART}).items():
+        if (own := folder.part(part)) is None:
+            continue
+        without, with_it = (_tried(own.manifest.episodes, each) for each in (plain.part(part), own))
         if not (without and with_it):
             continue
         if TRANSFER in with_it:
@@ -112,8 +125,7 @@ def assess(
                 rows.append(DefenceRow.of(kind, "adaptive", adaptive, with_it[ADVERSARIAL]))
                 without["adaptive"] = adaptive
         else:
-            own = folder.part(part)
-            role: Role = "searched" if own and FOUND in own.manifest.analysis else "given"
+            role: Role = "searched" if FOUND in own.manifest.analysis else "given"
             rows.append(DefenceRow.of(kind, role, without[ADVERSARIAL], with_it[ADVERSARIAL]))
         contests.append(Contest(kind, without, with_it))
         rows.append(contests[-1].worst)
@@ -121,6 +133,7 @@ def assess(
     score = min((row.on for row in rows), key=lambda each: each.low)
     table = DefenceTable(rows=rows, score=score, colour=colour, seconds=QueryTimes.of(folder))
     unsure = {kind: list(on[kind].doubts) for kind in on}
+    unsure[_ON_COLOURS] = list(unsure.get(SPOTLIGHT, []))
     for row in (each for each in rows if each.role == "given"):
         unsure.setdefault(row.kind, []).append(f"the {row.kind} was not made for the defence")
     return table, judge_defence(table, contests, unsure, doubts)

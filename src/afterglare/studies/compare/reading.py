@@ -14,7 +14,7 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.manifest import BANK
 from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Record
 from afterglare.sim.state import digest
-from afterglare.studies.audit.design import MADE, OTHER_EXPOSURE, UNDEFENDED
+from afterglare.studies.audit.design import MADE, OTHER_EXPOSURE, OWN_PART, UNDEFENDED
 from afterglare.studies.audit.summary import PARTS
 from afterglare.studies.harm import (
     PROVENANCE,
@@ -236,7 +236,7 @@ def _threat(part: RunFolder, kind: str, audit: Mapping[str, Any]) -> tuple[Any, 
         search = [settings.get(key) for key in _LIGHT_SEARCH]
         tried = bool(manifest.analysis.get("known"))
         return [search, budget, tried and bank], f"{settings['method']}, {budget}"
-    if audit.get("threat_model") and kind in MADE and kind not in audit:
+    if audit.get("threat_model") and part.path.name != OWN_PART and kind not in audit:
         words = f"threat model {audit['threat_model']}, {audit['size']}"
         return [words, part.path.name], words
     tried = bool(settings.get("known"))
