@@ -17,8 +17,9 @@ from commands import everything, finished, under_way
 from conftest import TESTS
 
 from afterglare import api
+from afterglare.defences.encoder import encoder_weights, save_encoder
 from afterglare.policies.encoder import encoder_file
-from afterglare.policies.loading import BUILTIN_FOLDER
+from afterglare.policies.loading import BUILTIN_FOLDER, load_policy
 from afterglare.sim.assets import ensure_assets
 from afterglare.storage import cache_dir
 
@@ -99,12 +100,15 @@ def test_a_node_is_sent_what_it_lacks_and_gives_the_same_bits(cluster, cli, tmp_
     policy = cluster.private / "policy"
     shutil.copytree(BUILTIN_FOLDER / "naive", policy)
     settings = {"policy": policy, "tasks": "colour_dependent:0", "spotlight": "builtin"}
+    plain, settings["defence"] = load_policy(str(policy)), cluster.private / "hardened"
+    scaled = {name: 1.01 * each for name, each in encoder_weights(plain).items()}
+    save_encoder(scaled, plain, settings["defence"])
     options = [word for name, value in settings.items() for word in (f"--{name}", value)]
     ran = cli("eval", *options, "--episodes", 2, "--ray", cluster.address, "--out", "there")
     assert ran.returncode == 0, ran.stderr
     assert "2 workers on 2 nodes" in ran.stderr
     sent = {path.name for path in (cluster.home / "cache" / "cluster").glob("*/*")}
-    assert sent >= {"policy.safetensors", "model.safetensors", "textures"}
+    assert sent >= {"policy.safetensors", "model.safetensors", "encoder.safetensors", "textures"}
     assert any((cluster.home / "cache" / "scenes").glob("*.mjb"))
 
     api.evaluate(**settings, episodes=2, workers=1, out=tmp_path / "here")

@@ -26,10 +26,10 @@ class PolicySource:
     adapter: a PEFT folder to put on the policy's backbone.
     args: your factory's keywords, or what a checkpoint leaves open, such as {"wrist": "cam_b"}.
     defence, defence_args: what defends it, as `--defence` takes it.
-    defence_name: what the adapter and the defence are called, where their folders are copies.
     revision: the hub's commit to load, once a run has fixed it.
     loaded: this process's copy, once a plan has loaded one. It is never sent to a worker.
     address: a server's, read from `name`, which then loses its password and query.
+    defence_name: what the adapter and the defence are called, where their folders are copies.
     """
 
     name: str
@@ -41,10 +41,10 @@ class PolicySource:
     args: Mapping[str, Any] = field(default_factory=dict, hash=False)
     defence: str | None = None
     defence_args: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    defence_name: str | None = field(default=None, kw_only=True)
     revision: str | None = None
     loaded: Policy | None = field(default=None, compare=False, repr=False)
     address: Address | None = field(default=None, repr=False)
+    defence_name: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"loaded": None}
