@@ -59,6 +59,15 @@ class Nodes:
                 process.kill()
         self._running.remove(node)
 
+    def await_the_dead(self):
+        """Ray lists a killed node until it has missed several heartbeats."""
+        script = (
+            f"import ray, time; ray.init({self.address!r})\n"
+            f"while sum(node['Alive'] for node in ray.nodes()) > {len(self._running)}:\n"
+            "    time.sleep(0.2)"
+        )
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
     def close(self):
         for node in list(self._running):
             self.kill(node)
@@ -146,11 +155,14 @@ def test_a_killed_driver_and_a_lost_node_cost_no_episode(cluster, afterglare_com
 
 
 def test_a_node_that_draws_otherwise_is_refused(cluster, cli, tmp_path):
+    cluster.await_the_dead()
     odd = cluster.add(GALLIUM_DRIVER="softpipe")
     ran = cli("eval", "--policy", "faulty:Drifts", "--ray", cluster.address, "--out", "run")
     cluster.kill(odd)
     assert ran.returncode == 1
-    assert all(word in ran.stderr for word in ("differs from", "renderer is", "softpipe"))
+    assert all(word in ran.stderr for word in ("differs from", "renderer is", "softpipe")), (
+        ran.stderr
+    )
     assert not (tmp_path / "run").exists()
 
 
