@@ -64,9 +64,8 @@ def stored_kind(folder: Path) -> tuple[str, tuple[str, ...]]:
     )
 
 
-def load_defence(name: str, args: Mapping[str, Any] | None = None) -> Defence:
+def load_defence(name: str, args: Mapping[str, Any]) -> Defence:
     """A stored defence, a factory's, or a function of one picture, which takes `args` after it."""
-    args = args or {}
     if folder := defence_folder(name):
         if args:
             raise InputError(f"The defence in {folder} takes no --defence-arg. Leave it out.")

@@ -170,7 +170,7 @@ class Wrapped:
         if not torch.is_grad_enabled():
             return answers
         if self._own_predict:
-            whole = {c: _as_if_made_of([e.images[c] for e in seen], images[c]) for c in images}
+            whole = _as_seen(seen, images)
             reset(self.made)
             own = self._own_predict(whole, proprio, instructions, seeds).cpu()
             is_alike = own.shape == answers.shape and (own - answers).abs().max() <= AGREEMENT
@@ -178,7 +178,7 @@ class Wrapped:
                 return straight_through(answers, own)
         rows, inside = [row for row, _ in shown], [each for _, each in shown]
         smooth = self._tap.members["predict"](
-            {c: _as_if_made_of([e.images[c] for e in inside], images[c][rows]) for c in images},
+            _as_seen(inside, {camera: each[rows] for camera, each in images.items()}),
             torch.tensor(np.stack([each.proprio for each in inside])).float(),
             [each.instruction for each in inside],
             [seeds[row] for row in rows],
@@ -204,8 +204,7 @@ class Wrapped:
         count, state = len(next(iter(images.values()))), load_world(self.spec.world).robot.state
         seen = as_observations(images, torch.tensor([state] * count), [""] * count)
         seeds = torch.randint(2**32, (count,)).tolist()
-        inside = list(map(self._first_shown, seen, seeds))
-        return {c: _as_if_made_of([e.images[c] for e in inside], images[c]) for c in images}
+        return _as_seen(list(map(self._first_shown, seen, seeds)), images)
 
     def _first_shown(self, seen: Observation, seed: int) -> Observation:
         with self._tap.listening(stops=True) as heard:
@@ -215,6 +214,10 @@ class Wrapped:
     def _ask(self, seen: Observation, seed: int) -> np.ndarray:
         reset(self.made)
         return query_batch(self.made, [seen], [seed])[0]
+
+
+def _as_seen(seen: Sequence[Observation], images: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+    return {c: _as_if_made_of([each.images[c] for each in seen], images[c]) for c in images}
 
 
 def _as_if_made_of(pictures: Sequence[np.ndarray], images: "Tensor") -> "Tensor":

@@ -46,7 +46,7 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def _listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value] * (value is not None)
 
 
@@ -154,7 +154,7 @@ class PolicyOptions(Command[Result]):
 
 
 class NamedAttacks(Command[Result]):
-    attack: Annotated[Any, BeforeValidator(_listed), RESOLVED, Flag(repeated=True)] = None
+    attack: Annotated[Any, BeforeValidator(as_list), RESOLVED, Flag(repeated=True)] = None
     """Your own module:factory, a stored patch, light or sticker, builtin:sticker, or one of the
     searches edpa, race, flare and sticker. Given more than once, the attacks act together."""
     attack_args: Annotated[Pairs, _named("--attack-arg")] = {}  # noqa: RUF012

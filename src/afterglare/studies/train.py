@@ -4,7 +4,7 @@ import gc
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -32,11 +32,12 @@ from afterglare.studies.options import (
 from afterglare.studies.running import PlanCommand
 from afterglare.training.datasets.opening import (
     data_fingerprint,
+    demonstrated_frames,
     open_data,
     successful_demonstrations,
 )
-from afterglare.training.frames import Frames, FrameSource
-from afterglare.training.lamp_recording import LAYERS, no_layers
+from afterglare.training.frames import FrameSource
+from afterglare.training.lamp_recording import no_layers, require_lamp_layers
 from afterglare.training.recording import load_frames, run_own_episodes
 
 if TYPE_CHECKING:
@@ -192,16 +193,18 @@ class Train(PlanCommand[Path]):
             raise InputError("builtin takes --dtype only with --redraw. Give both, or neither.")
         elif batch_size != _ENCODED_BATCH_SIZE:
             settings["batch_size"] = batch_size
-        if augmenting.needs_layers and not source.manifest.settings.get(LAYERS):
-            raise no_layers(data)
+        if augmenting.needs_layers:
+            require_lamp_layers(source)
         with open_run(self.home, self._manifest_of_data(len(episodes), settings, data)) as folder:
             if not (folder.path / POLICY_FILE).exists():
                 console.print(f"{BUILTIN} learns on cpu.")
                 features = folder.path / "features"
                 if redraws:
-                    frames = open_data(data, CHUNK_LENGTH, layers=augmenting.needs_layers)
-                    given = cast(Frames, frames), augmenting, self.steps, self.dtype == "bfloat16"
-                    examples = imitation.redrawn_examples(*given)
+                    frames = demonstrated_frames(
+                        source, episodes, CHUNK_LENGTH, augmenting.needs_layers
+                    )
+                    is_half = self.dtype == "bfloat16"
+                    examples = imitation.redrawn_examples(frames, augmenting, self.steps, is_half)
                 else:
                     kept = self.seed, features / digest(settings)
                     examples = imitation.encode_examples(source, episodes, augmenting, *kept)

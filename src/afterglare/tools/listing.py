@@ -56,12 +56,8 @@ def episodes(run: Path | str) -> "pandas.DataFrame":
     """
     import pandas
 
-    runs, rows = runs_in(Path(run)), []
-    if (top := RunFolder(Path(run))).manifest.study == "audit":
-        inner = runs_in(top.path / UNDEFENDED) if top.part(UNDEFENDED) else {}
-        runs |= {each.path.name: each for each in top.parts() if each.path.name != UNDEFENDED}
-        runs |= {f"{UNDEFENDED}/{name}": each for name, each in inner.items()}
-    for name, folder in runs.items():
+    rows = []
+    for name, folder in _every_run(RunFolder(Path(run))).items():
         policy, defence = folder.policy_and_defence()
         for record in records_of(folder):
             about = {"policy": policy or None, "defence": record.script.defence or defence}
@@ -91,8 +87,22 @@ def _attack_of(folder: RunFolder, record: Record) -> str | None:
 
 def runs_in(path: Path) -> dict[str, RunFolder]:
     """The run itself, or those of an audit."""
-    folder, *parts = RunFolder(path).studies()
+    return _named(*RunFolder(path).studies())
+
+
+def _named(folder: RunFolder, *parts: RunFolder) -> dict[str, RunFolder]:
     return {each.path.name: each for each in parts} or {folder.manifest.study: folder}
+
+
+def _every_run(folder: RunFolder) -> dict[str, RunFolder]:
+    """As `runs_in`, and after those, the runs of an audit that have its defence off."""
+    if folder.manifest.study != "audit":
+        return _named(*folder.studies())
+    policy = folder.manifest.settings["policy"]
+    parts = sorted(folder.parts(), key=lambda each: each.manifest.settings["policy"] != policy)
+    runs = _named(folder, *parts)
+    inner = _every_run(runs.pop(UNDEFENDED)) if UNDEFENDED in runs else {}
+    return runs | {f"{UNDEFENDED}/{name}": each for name, each in inner.items()}
 
 
 def records_of(folder: RunFolder) -> list[Record]:

@@ -85,8 +85,13 @@ def _turned(pattern: Tensor, degrees: Tensor) -> Tensor:
     sixths = torch.where(
         red == 0, blue - green, torch.where(green == 0, 2 + red - blue, 4 + green - red)
     )
-    primaries = pattern.new_tensor([0, 2, 4]).view(3, 1, 1)
-    distance = ((sixths + degrees / 60 - primaries + 3) % 6 - 3).abs()
+    return hue_pattern(sixths + degrees / 60)
+
+
+def hue_pattern(sixths: Tensor) -> Tensor:
+    """How far each channel is below the brightest, for hues (..., 1, height, width) of 0 to 6."""
+    primaries = sixths.new_tensor([0, 2, 4]).view(3, 1, 1)
+    distance = ((sixths - primaries + 3) % 6 - 3).abs()
     return (distance - 1).clamp(0, 1)
 
 

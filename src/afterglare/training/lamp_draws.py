@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from afterglare.training.augmentation import hue_pattern
+
 # The share of draws that lie at the hard end of a range, where a search ends up.
 _AT_THE_END = 0.3
 
@@ -31,6 +33,5 @@ class Draws:
 
     def colour(self) -> Tensor:
         """RGB of any hue, whose brightest channel is 1. Most are strongly saturated."""
-        sixths, saturation = self.uniform(0, 6, 1), self.leaning(0, 1).sqrt()
-        distance = ((sixths - torch.tensor([0, 2, 4]) + 3) % 6 - 3).abs()
-        return 1 - saturation[:, None] * (distance - 1).clamp(0, 1)
+        sixths, saturation = self.uniform(0, 6, 1, 1, 1), self.leaning(0, 1).sqrt()
+        return 1 - saturation[:, None] * hue_pattern(sixths).flatten(1)

@@ -1,6 +1,5 @@
 """Records a demonstration's frames under white lamps, so that training can relight them."""
 
-import tempfile
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -13,9 +12,8 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import Outcome
 from afterglare.sim.light import Spotlight
 from afterglare.sim.state import View
-from afterglare.storage import cache_dir
 from afterglare.training.frames import LampLayers
-from afterglare.training.recording import FRAMES
+from afterglare.training.recording import FRAMES, on_disk
 from afterglare.world import Episode
 
 # In the `settings` of a run that has them.
@@ -51,22 +49,22 @@ def add_lamp_layers(outcome: Outcome, rollout: Rollout, view: View) -> Outcome:
     return outcome
 
 
-def load_lamp_layers(folder: RunFolder, episodes: Sequence[Episode]) -> LampLayers:
-    """They are unpacked into files with no name, which go when they do."""
+def require_lamp_layers(folder: RunFolder) -> None:
     if not folder.manifest.settings.get(LAYERS):
         raise no_layers(folder.path)
+
+
+def load_lamp_layers(folder: RunFolder, episodes: Sequence[Episode]) -> LampLayers:
+    require_lamp_layers(folder)
     view = folder.manifest.setup.view
     stands = np.concatenate([folder.arrays(each, [_STANDS])[_STANDS] for each in episodes])
-    cache_dir().mkdir(parents=True, exist_ok=True)
 
-    def unpacked(key: str) -> np.ndarray:
-        with tempfile.TemporaryFile(dir=cache_dir()) as file:
-            for episode in episodes:
-                file.write((stack := folder.arrays(episode, [key])[key]).tobytes())
-            file.flush()
-            return np.memmap(file, stack.dtype, "r", shape=(len(stands), *stack.shape[1:]))
+    def unpacked(camera: str, name: str) -> np.ndarray:
+        key, lamps = f"{FRAMES}/{camera}/{name}", stands.shape[1:2] if name == "lamps" else ()
+        stacks = (folder.arrays(each, [key])[key] for each in episodes)
+        return on_disk(stacks, _KINDS[name], (len(stands), *lamps, view.size, view.size, 3))
 
-    layers = {c: {name: unpacked(f"{FRAMES}/{c}/{name}") for name in _KINDS} for c in view.cameras}
+    layers = {c: {name: unpacked(c, name) for name in _KINDS} for c in view.cameras}
     return LampLayers(layers, stands, view.auto_exposure)
 
 

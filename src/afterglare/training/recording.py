@@ -79,25 +79,32 @@ def load_frames(folder: RunFolder, episodes: Iterable[Episode], chunk_length: in
 def load_branches(
     folder: RunFolder, branches: Iterable[tuple[Episode, str]], chunk_length: int
 ) -> Frames:
-    """The pictures are unpacked into a file with no name, which goes when they do."""
-    view = folder.manifest.setup.view
+    view, branches = folder.manifest.setup.view, list(branches)
     cameras, proprio, chunks, instructions = view.cameras, [], [], []
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_dir()) as file:
-        for episode, name in branches:
-            kept = ("steps", "proprio", "actions", *cameras)
-            arrays = folder.arrays(episode, [f"{name}/{each}" for each in kept])
-            steps = arrays[f"{name}/steps"]
-            file.write(np.stack([arrays[f"{name}/{each}"] for each in cameras], axis=1).tobytes())
-            proprio.append(arrays[f"{name}/proprio"])
-            chunks.append(chunks_from(arrays[f"{name}/actions"], steps, chunk_length))
-            instructions += [Told.of(folder.results[episode][0]).instruction] * len(steps)
-        file.flush()
-        shape = len(instructions), len(cameras), view.size, view.size, 3
-        pictures = np.memmap(file, np.uint8, "r", shape=shape)
+
+    def read(episode: Episode, name: str, *kept: str) -> list[np.ndarray]:
+        return list(folder.arrays(episode, [f"{name}/{each}" for each in kept]).values())
+
+    for episode, name in branches:
+        steps, states, actions = read(episode, name, "steps", "proprio", "actions")
+        proprio.append(states)
+        chunks.append(chunks_from(actions, steps, chunk_length))
+        instructions += [Told.of(folder.results[episode][0]).instruction] * len(steps)
+    stacks = (np.stack(read(*branch, *cameras), axis=1) for branch in branches)
+    pictures = on_disk(stacks, np.uint8, (len(instructions), len(cameras), view.size, view.size, 3))
     images = {camera: pictures[:, index] for index, camera in enumerate(cameras)}
     actions, beyond_end = map(np.concatenate, zip(*chunks, strict=True))
     return Frames(images, np.concatenate(proprio), actions, instructions, beyond_end)
+
+
+def on_disk(stacks: Iterable[np.ndarray], kind: type, shape: tuple[int, ...]) -> np.ndarray:
+    """The stacks end to end, in a file with no name, which goes when the result does."""
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_dir()) as file:
+        for stack in stacks:
+            file.write(stack.tobytes())
+        file.flush()
+        return np.memmap(file, kind, "r", shape=shape)
 
 
 def _record_own_frames(plan: Plan, sim: Scene, episode: Episode) -> Outcome:

@@ -22,11 +22,11 @@ from afterglare.storage import read_versioned
 from afterglare.studies.audit.design import (
     ATTACK,
     LIT_COLOUR,
-    MADE,
     OWN_PART,
     SCORED_IN,
     SPOTLIGHT,
     UNDEFENDED,
+    is_searching,
     returned,
 )
 from afterglare.studies.harm import TRANSFER, attacks_among, listed
@@ -200,9 +200,7 @@ def _tried(
     count: int, part: RunFolder | None, conditions: Sequence[str] = ()
 ) -> dict[str, Outcomes]:
     """In so many episodes a task, its attacks or those `conditions`. An unrun one is None."""
-    if part is None:
-        return {}
-    if (made := MADE.get(part.manifest.study)) and not (part.path / made).exists():
+    if part is None or is_searching(part):
         return {}
     results = scored_results(part)
     if not results.finished:

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from afterglare.attacks.patch.log import LOG_FILE
 from afterglare.perturbations.spotlight import SPOTLIGHT_FILE
 from afterglare.report.answers import COLOUR, PERSISTENCE
+from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan, own_tasks
 from afterglare.runs.records import CLEAN
 from afterglare.studies.colour.summary import deciding_suite
@@ -142,6 +143,12 @@ class Design:
 def returned(kind: str) -> str:
     """The subfolder in which the attack that was made for the defence meets the policy alone."""
     return f"{kind}-{UNDEFENDED}"
+
+
+def is_searching(part: RunFolder) -> bool:
+    """Whether it is a search that has not ended, and so has no results yet."""
+    study = part.manifest.study
+    return study in MADE and not (part.path / MADE[study]).exists()
 
 
 def has_both_attacks(home: Path, kind: str) -> bool:

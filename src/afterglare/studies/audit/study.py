@@ -151,7 +151,7 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
 
     def _check_and_time(self) -> None:
         with self._started() as (_, run):
-            time_queries(run.plan, run.folder, "on")
+            time_queries(lambda: run.plan, run.folder, "on")
 
     def _run(self) -> AuditSummary:
         with self._started() as (design, run):

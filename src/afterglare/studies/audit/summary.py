@@ -2,8 +2,6 @@
 
 from pydantic import SerializeAsAny
 
-from afterglare.attacks.patch.log import LOG_FILE
-from afterglare.attacks.spotlight.log import SEARCH_FILE
 from afterglare.report.answers import (
     COLOUR,
     LEAST_INFORMATIVE_SUCCESS,
@@ -29,6 +27,7 @@ from afterglare.studies.audit.design import (
     STUDIES,
     UNDEFENDED,
     has_both_attacks,
+    is_searching,
     returned,
 )
 from afterglare.studies.audit.gates import GateOutcome, Threshold, worst_outcome
@@ -49,8 +48,6 @@ PARTS = {
     COLOUR: (COLOUR,),
     OWN_PART: (PERSISTENCE,),
 }
-# By study, the file that an ended search leaves.
-_SEARCHES = {SPOTLIGHT: SEARCH_FILE, PATCH: LOG_FILE, STICKER: LOG_FILE}
 _WORST_FIRST = ("bad", "unclear", "plain", "good")
 
 
@@ -101,7 +98,7 @@ def summarise(folder: RunFolder) -> AuditSummary:
     given: dict[str, list[Answer]] = {}
     for name, questions in PARTS.items():
         part = folder.part(name)
-        if part and (part.path / _SEARCHES.get(part.manifest.study, ".")).exists():
+        if part and not is_searching(part):
             studies[name] = summary = study_of(part).conclude(part)
             for key in filter(summary.answers.__contains__, questions):
                 given.setdefault(key, []).append(_from(name, summary.answers[key]))
@@ -149,7 +146,7 @@ def summarise(folder: RunFolder) -> AuditSummary:
     return AuditSummary(
         finding=_finding(found, bool(why)),
         policy=settings["policy"]["name"],
-        threat_model=None if set(_SEARCHES) & set(settings) else settings.get("threat_model"),
+        threat_model=None if set(MADE) & set(settings) else settings.get("threat_model"),
         size=settings["size"],
         answers=found,
         skipped=skipped,

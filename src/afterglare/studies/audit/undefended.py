@@ -3,6 +3,7 @@
 import gc
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -24,9 +25,10 @@ from afterglare.studies.running import PlanCommand
 _TIMED_QUERIES = 15
 
 
-def time_queries(plan: Plan, folder: RunFolder, side: str) -> None:
-    """Once for each side, so that a resumed audit keeps its figure."""
+def time_queries(load: Callable[[], Plan], folder: RunFolder, side: str) -> None:
+    """Once for each side, so that a resumed audit keeps its figure and loads no model for it."""
     if getattr(times := QueryTimes.of(folder), side) is None:
+        plan = load()
         seconds, probe = [], plan.probe
         for _ in range(_TIMED_QUERIES):
             began = time.perf_counter()
@@ -55,7 +57,7 @@ def audit_undefended(audit: Any) -> None:
         cause = str(error).replace(str(home), str(audit.undefended)).partition(" Repeat its")[0]
         raise InputError(f"{cause} Give another --undefended, or leave it out.") from None
     gc.collect()
-    time_queries(plain.plan(), RunFolder(audit.home), "off")
+    time_queries(plain.plan, RunFolder(audit.home), "off")
     console.print("Now with the defence.", style="bold")
 
 

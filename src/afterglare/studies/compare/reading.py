@@ -14,7 +14,7 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.manifest import BANK
 from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Record
 from afterglare.sim.state import digest
-from afterglare.studies.audit.design import MADE, OTHER_EXPOSURE, OWN_PART, UNDEFENDED
+from afterglare.studies.audit.design import OTHER_EXPOSURE, OWN_PART, UNDEFENDED, is_searching
 from afterglare.studies.audit.summary import PARTS
 from afterglare.studies.harm import (
     PROVENANCE,
@@ -109,18 +109,13 @@ def read(folder: RunFolder) -> Iterator[Reading]:
     reading = Reading(folder.path, *names, _hash(alike, place), settings)
     for part in parts:
         part.require_sound()
-        is_searching = is_audit and part.manifest.study in MADE
-        if part.manifest.study in _COMPARABLE and not (is_searching and not _has_found(part)):
+        if part.manifest.study in _COMPARABLE and not (is_audit and is_searching(part)):
             _add(reading, part, settings if is_audit else {})
     if not reading.figures:
         raise InputError(f"{folder.path} has no finished episode. Repeat its command to finish it.")
     if not is_audit and (tested := Tested.of(manifest)):
         reading.origin = tested.origin
     yield reading
-
-
-def _has_found(part: RunFolder) -> bool:
-    return (part.path / MADE[part.manifest.study]).exists()
 
 
 def _add(reading: Reading, part: RunFolder, audit: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """The options of `compare`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator
 
@@ -12,14 +12,10 @@ from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import digest
 from afterglare.studies.compare.summary import ComparisonSummary, compare
 from afterglare.studies.compare.view import comparison_section
-from afterglare.studies.options import RESOLVED
+from afterglare.studies.options import RESOLVED, as_list
 from afterglare.studies.study import TableStudy
 
 _MOST_RUNS = 1000
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value or []
 
 
 class Compare(TableStudy[ComparisonSummary]):
@@ -28,7 +24,7 @@ class Compare(TableStudy[ComparisonSummary]):
     runs: Annotated[list[Path], RESOLVED, Flag(positional=True, repeated=True)]
     """The folders of runs and audits."""
     baseline: Annotated[
-        list[str], BeforeValidator(_as_list), RESOLVED, Flag(default="the first", repeated=True)
+        list[str], BeforeValidator(as_list), RESOLVED, Flag(default="the first", repeated=True)
     ] = []  # noqa: RUF012
     """The row that the others are tested against. Repeatable."""
     labels: Annotated[Pairs, Flag("--label", repeated=True, metavar="NAME=PATH")] = {}  # noqa: RUF012

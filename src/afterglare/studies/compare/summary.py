@@ -92,28 +92,21 @@ def compare(
     figures = [(label, f) for label, runs in rows.items() for each in runs for f in each.figures]
     cells, transferred = _cells(figures), {f.column for _, f in figures if not f.is_own}
     owners = {f.column: label for label, f in reversed(figures) if f.is_own}
-    titles, columns, seeds, notes = _titles(cells, owners), [], {}, []
+    flagged = {(f.column, label) for label, f in figures if f.is_flagged}
+    titles, columns, tests, notes = _titles(cells, owners), [], [], []
     for column, found in cells.items():
         is_shared = column.condition != ADVERSARIAL or column in transferred
         is_detail = not (column.condition in _HEADLINES and is_shared)
-        seeds[column], left_out = _on_shared_starts(found, titles[column])
-        notes += [] if is_detail else left_out
-        columns.append(_column(column, titles[column], is_detail, seeds[column]))
-    by_column = dict(zip(cells, columns, strict=True))
-    for label, figure in figures:
-        if figure.is_flagged and label not in (flagged := by_column[figure.column].flagged):
-            flagged.append(label)
-    tested = [c for c, each in by_column.items() if not each.is_detail]
-    tests = [t for c in tested for t in _tests(c, titles[c], seeds[c], list(dict.fromkeys(named)))]
+        seeds, left_out = _on_shared_starts(found, titles[column])
+        columns.append(_column(column, titles[column], is_detail, seeds))
+        columns[-1].flagged = [label for label in found if (column, label) in flagged]
+        if not is_detail:
+            notes += left_out
+            tests += _tests(column, titles[column], seeds, list(dict.fromkeys(named)))
     if len(rows) == 1:
         tests = _between_attacks(cells, titles, next(iter(rows)))
     for test, adjusted in zip(tests, holm([t.difference.p_value for t in tests]), strict=True):
         test.holm_p = adjusted
-    colour: dict[str, dict[str, str]] = {}
-    for label, readings in rows.items():
-        for suite in {suite for each in readings for suite in each.colour}:
-            verdicts = (each.colour[suite] for each in readings if suite in each.colour)
-            colour.setdefault(suite, {})[label] = " or ".join(dict.fromkeys(verdicts))
     shared = sum(c.episodes for c in columns if c.condition == CLEAN)
     return ComparisonSummary(
         finding=count_differences([t.holm_p for t in tests], f"{shared} shared episodes"),
@@ -122,7 +115,7 @@ def compare(
         rows=columns,
         tests=tests,
         notes=list(dict.fromkeys([*notes, *_errors(columns), *_unlike_settings(rows)])),
-        colour=dict(sorted(colour.items())),
+        colour=_diagnoses(rows),
         origins={
             label: " ".join(origins)
             for label, readings in rows.items()
@@ -296,6 +289,15 @@ def _test(column: Column, title: str, first: str, second: str, found: Difference
         "attack": column.attack,
     }
     return PairedTest(**place, title=title, first=first, second=second, difference=found)
+
+
+def _diagnoses(rows: Mapping[str, list[Reading]]) -> dict[str, dict[str, str]]:
+    colour: dict[str, dict[str, str]] = {}
+    for label, readings in rows.items():
+        for suite in {suite for each in readings for suite in each.colour}:
+            verdicts = (each.colour[suite] for each in readings if suite in each.colour)
+            colour.setdefault(suite, {})[label] = " or ".join(dict.fromkeys(verdicts))
+    return dict(sorted(colour.items()))
 
 
 def _errors(columns: Sequence[SuiteRow]) -> list[str]:

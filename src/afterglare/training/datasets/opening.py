@@ -13,7 +13,7 @@ from afterglare.sim.expert_draws import DEMONSTRATION
 from afterglare.sim.state import digest
 from afterglare.storage import refuse_pointers
 from afterglare.training.datasets.gripper import Recordings, with_libero_gripper
-from afterglare.training.frames import FrameSource
+from afterglare.training.frames import Frames, FrameSource
 from afterglare.training.lamp_recording import load_lamp_layers, no_layers
 from afterglare.training.recording import load_frames
 from afterglare.world import Episode
@@ -36,9 +36,7 @@ def open_data(
     """
     path = Path(data).expanduser()
     if (path / "run.json").exists():
-        found = successful_demonstrations(path)
-        lamps = load_lamp_layers(*found) if layers else None
-        return replace(load_frames(*found, chunk_length), layers=lamps)
+        return demonstrated_frames(*successful_demonstrations(path), chunk_length, layers)
     if layers:
         raise no_layers(data)
     return with_libero_gripper(_recordings(data, path, chunk_length), str(data), arguments)
@@ -77,6 +75,13 @@ def successful_demonstrations(data: Path) -> tuple[RunFolder, list[Episode]]:
             f"{len(episodes)} succeeded. Run `afterglare collect` again to finish or extend it."
         )
     return source, episodes
+
+
+def demonstrated_frames(
+    source: RunFolder, episodes: list[Episode], chunk_length: int, layers: bool
+) -> Frames:
+    lamps = load_lamp_layers(source, episodes) if layers else None
+    return replace(load_frames(source, episodes, chunk_length), layers=lamps)
 
 
 def data_fingerprint(frames: FrameSource) -> str:
