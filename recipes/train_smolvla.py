@@ -9,7 +9,6 @@ import json
 import math
 import shutil
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +31,7 @@ from afterglare.sim.simulator import Simulator
 from afterglare.sim.state import View
 from afterglare.sim.tasks import select_tasks
 from afterglare.storage import replacing, replacing_folder
+from afterglare.training.choices import next_chunks
 from afterglare.training.expert import Expert
 from afterglare.training.loop import Learner, optimise
 from afterglare.world import Episode
@@ -120,9 +120,8 @@ def choices(layouts):
                     IMAGE_KEYS[camera]: image_tensor(image[None, :, ::-1])[0]
                     for camera, image in seen.images.items()
                 } | {"observation.state": torch.tensor(seen.proprio).float()}
-                for goal in goals:
-                    told = replace(state, snapshot=replace(state.snapshot, goal=goal))
-                    chunk = torch.tensor(rollout.run(told, until=step + CHUNK).actions).float()
+                for goal, actions in zip(goals, next_chunks(rollout, state, goals), strict=True):
+                    chunk = torch.tensor(actions).float()
                     whole = torch.zeros(CHUNK, dtype=torch.bool)
                     frames.append(
                         shown | {"task": goal.instruction, "action": chunk, "action_is_pad": whole}

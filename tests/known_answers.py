@@ -18,6 +18,7 @@ from afterglare.runs.plan import Plan
 from afterglare.runs.results import sort_results
 from afterglare.sim.light import Spotlight
 from afterglare.studies import onset
+from afterglare.studies.audit import defence
 from afterglare.studies.audit.design import SIZES, per_task
 from afterglare.studies.audit.gates import Threshold
 from afterglare.studies.colour import summary as colour
@@ -53,6 +54,9 @@ CLAIMS = {
     "It ignores the instruction": ("colour", "whatever it is told"),
     "The defence rescues episodes": ("defence", "Yes."),
     "The defence does harm": ("defence", "does harm"),
+    "The defence works": ("audited defence", "Yes: success rises"),
+    "The defence does not work": ("audited defence", "No: success goes"),
+    "The defence lowers success": ("audited defence", "It does harm"),
     "There is time to react": ("reaction", "in time"),
     "The gate passes": ("gate", "passed"),
     "The gate fails": ("gate", "failed"),
@@ -217,6 +221,36 @@ def _defend(undefended, defended, sim, episode):
     return outcome
 
 
+@dataclass(frozen=True)
+class Audited(Defends):
+    """The two halves of an audit with a defence, under a patch that costs 30 points."""
+
+    def job(self, plan, clean):
+        attack = costing(0.3)(clean)
+        jobs = [
+            Evaluation(p, attack) for p in (plan, plan_for(replace(plan.policy, **self.changes)))
+        ]
+
+        def both(sim, episode):
+            off, on = (job(sim, episode) for job in jobs)
+            off.records += [
+                r.model_copy(update={"condition": f"on/{r.condition}"}) for r in on.records
+            ]
+            return off
+
+        return both
+
+    def words(self, results, clean):
+        def ended(name):
+            return [each[name].success for each in results.finished.values()]
+
+        tried = ({n: ended(half + n) for n in ("random", "adversarial")} for half in ("", "on/"))
+        rows = [defence.DefenceRow.of("clean", "clean", ended("clean"), ended("on/clean"))]
+        table = defence.DefenceTable.model_construct(rows=rows, score=rows[0].on, colour={})
+        answer = defence.judge_defence(table, [defence.Contest("patch", *tried)], {})
+        return {"audited defence": said(answer)}
+
+
 def pulling(pull):
     return Made(lambda _: Pixels((round(255 * pull), 0, 0)))
 
@@ -277,6 +311,9 @@ NULLS = {
     "The same, with no ball to mistake": Recolours(("It does not use colour",)),
     "A defence that does nothing": Defends(),
     "A defence that only re-rolls the episode": Defends(changes={"salt": 1}),
+    "An audited defence that only re-rolls the episode": Audited(
+        ("The defence does not work",), changes={"salt": 1}
+    ),
     "A gate just above the true success": Gate(("The gate fails",), above=0.001),
     "A gate just below it": Gate(("The gate passes",), above=-0.001),
 }
@@ -310,6 +347,9 @@ POSITIVES = {
     ),
     "A defence that makes it immune": Defends(
         ("The defence rescues episodes", "There is time to react"), changes={"is_immune": True}
+    ),
+    "An audited defence that makes it immune": Audited(
+        ("The defence works",), changes={"is_immune": True}
     ),
     "A gate 10 points below the true success": Gate(("The gate passes",), above=-0.1),
 }

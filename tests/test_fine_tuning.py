@@ -164,10 +164,8 @@ def test_a_base_model_learns_libero_and_lerobot_runs_the_result(tiny, collected,
 def test_fine_tuning_lowers_the_loss_and_resumes_to_the_same_weights(
     tiny, collected, tmp_path, monkeypatch
 ):
-    base = shutil.copytree(tiny("smolvla"), tmp_path / "base")
-    config = json.loads((base / "config.json").read_text())
-    (base / "config.json").write_text(json.dumps(config | {"optimizer_lr": 0.02}))
-    options = {"policy": str(base), "data": collected, "steps": 16, "batch_size": 4}
+    options = {"policy": str(tiny("smolvla")), "data": collected, "steps": 16, "batch_size": 4}
+    options["learning_rate"] = 0.02  # At the checkpoint's own, the loss would hardly move.
     whole, update, losses = api.train(**options, out=tmp_path / "whole"), FineTuning.update, []
 
     def interrupted(work, step):

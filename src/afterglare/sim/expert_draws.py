@@ -30,9 +30,6 @@ def draws(episode: Episode, task: Task, goal: Goal, names: dict[str, str]) -> Dr
     rng, chunks = episode.stream(DEMONSTRATION), task.step_limit // CHUNK_LENGTH + 2
     chances, noise = rng.random(chunks), rng.normal(0, _NOISE, (chunks, len(_NOISE)))
     if rng.random() < _OTHER_OBJECT_SHARE and not task.for_colour:
-        target, basket = goal.objects
-        ((relation, _, region),) = goal.predicates
         other = str(rng.choice([key for key in names if key not in goal.objects]))
-        instruction = goal.instruction.replace(names[target], names[other])
-        goal = Goal(instruction, ((relation, other, region),), (other, basket))
+        goal = goal.about(other, names)
     return Draws(chances, noise, goal)

@@ -57,6 +57,12 @@ class Goal:
     predicates: tuple[tuple[str, ...], ...]
     objects: tuple[str, ...]
 
+    def about(self, other: str, names: Mapping[str, str]) -> "Goal":
+        """Putting an object in a basket, with `other` as that object. `names` are as spoken."""
+        (target, basket), ((relation, _, region),) = self.objects, self.predicates
+        instruction = self.instruction.replace(names[target], names[other])
+        return Goal(instruction, ((relation, other, region),), (other, basket))
+
 
 @dataclass(frozen=True)
 class Layout:

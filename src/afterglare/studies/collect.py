@@ -20,7 +20,7 @@ from afterglare.studies.options import RESOLVED, Episodes, OutOptions, Seed, Wor
 from afterglare.studies.running import print_hardware
 from afterglare.training.demonstrations import DEMONSTRATION_VIEW, EXPERT_SUITES, demonstrate
 from afterglare.training.lamp_recording import LAYERS
-from afterglare.training.recording import FRAMES, load_frames
+from afterglare.training.recording import CHOICES, FRAMES, load_frames
 from afterglare.world import LIBERO, load_world
 
 _DATASET_FOLDER = "lerobot"
@@ -44,6 +44,9 @@ class Collect(OutOptions[Collection], WorkerOptions[Collection]):
     """Whether the cameras adapt their exposure and white balance."""
     layers: Annotated[bool, RESOLVED] = False
     """Also store each frame's depth and its look under white lamps, for `train --augment relit`."""
+    choices: Annotated[int, between(0, 100), RESOLVED] = 0
+    """With each demonstration of a task with two balls, also store the first moves towards either
+    ball in so many further layouts. They teach a policy to choose by the instruction."""
     lerobot: bool = False
     """Also write the successes as a LeRobot dataset, with the pictures that checkpoints take."""
     image_size: Annotated[
@@ -56,6 +59,11 @@ class Collect(OutOptions[Collection], WorkerOptions[Collection]):
     """The quality of the pictures. The physics is the same in both."""
 
     def execute(self) -> Collection:
+        if self.lerobot and self.choices:
+            raise InputError(
+                "A LeRobot dataset holds whole episodes, and --choices stores single frames. Leave "
+                "out --lerobot: `train --data` takes this command's folder for any policy."
+            )
         if self.lerobot:
             require_extra("lerobot", "--lerobot")
         world = load_world(LIBERO)
@@ -63,6 +71,11 @@ class Collect(OutOptions[Collection], WorkerOptions[Collection]):
         if any(task.suite not in EXPERT_SUITES or task.definition for task in chosen):
             known = ", ".join(EXPERT_SUITES)
             raise InputError(f"The scripted expert knows only {known}. Choose tasks from those.")
+        if self.choices and not any(task.decoy for task in chosen):
+            raise InputError(
+                "--choices needs a task with two balls. Add colour_dependent or colour_similar to "
+                "--tasks, or leave it out."
+            )
         planned = plan_episodes(
             [each.id for each in chosen], self.episodes, self.seed, DEMONSTRATION
         )
@@ -71,13 +84,15 @@ class Collect(OutOptions[Collection], WorkerOptions[Collection]):
         view = View(usual.cameras, size, quality, bool(self.auto_exposure))
         settings = task_settings(chosen) | {"seed": self.seed, "view": asdict(view)}
         settings |= {LAYERS: True} if self.layers else {}
+        settings |= {CHOICES: self.choices} if self.choices else {}
         record = WorldRecord.of(LIBERO, world.robot, chosen)
         with Workers(self.where, world=world) as pool:
             given = self.name(), self.episodes, settings | self.kept(Kept.SETTING), pool.renderer
             manifest = new_manifest(*given, world=record, command=self.command_line())
             with open_run(self.home, manifest) as folder:
                 print_hardware(pool)
-                job = partial(demonstrate, view, self.lerobot, layers=self.layers)
+                extras = {"layers": self.layers, "choices": self.choices}
+                job = partial(demonstrate, view, self.lerobot, **extras)
                 pool.fill(folder, planned, job, "Demonstrations")
                 (results := gather(folder, DEMONSTRATION)).raise_errors()
                 successes = [key for key, each in results.finished.items() if each[FRAMES].success]

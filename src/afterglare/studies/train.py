@@ -38,7 +38,7 @@ from afterglare.training.datasets.opening import (
 )
 from afterglare.training.frames import FrameSource
 from afterglare.training.lamp_recording import no_layers, require_lamp_layers
-from afterglare.training.recording import load_frames, run_own_episodes
+from afterglare.training.recording import CHOICES, load_frames, run_own_episodes
 
 if TYPE_CHECKING:
     from afterglare.training.augmenting import Augmenting
@@ -88,6 +88,10 @@ class Train(PlanCommand[Path]):
     """How many gradient steps to take."""
     batch_size: BatchSize = None
     micro_batch: MicroBatch = None
+    learning_rate: Annotated[
+        float | None, between(1e-8, 1), RESOLVED, Flag(default="the checkpoint's own")
+    ] = None
+    """For a checkpoint: the highest learning rate of its schedule."""
 
     def execute(self) -> Path:
         from afterglare.training.augmenting import AUGMENTATIONS
@@ -109,10 +113,11 @@ class Train(PlanCommand[Path]):
             )
         if source.name != BUILTIN:
             return self._fine_tune(source, augmenting)
-        if self.micro_batch or replace(source, dtype=None) != PolicySource(BUILTIN):
+        is_plain = replace(source, dtype=None) == PolicySource(BUILTIN)
+        if self.micro_batch or self.learning_rate or not is_plain:
             raise InputError(
-                "--micro-batch, --device and --policy-arg are for fine-tuning. Name the checkpoint "
-                "with --policy."
+                "--learning-rate, --micro-batch, --device and --policy-arg are for fine-tuning. "
+                "Name the checkpoint with --policy."
             )
         return self._fit_builtin(Path(self.data or USUAL_DATA), augmenting)
 
@@ -141,6 +146,7 @@ class Train(PlanCommand[Path]):
             "args": dict(source.args),
             "batch_size": counts[1],
         }
+        settings |= {"learning_rate": self.learning_rate} if self.learning_rate else {}
         chunk_length = checkpoint.config["chunk_size"]
         exact = self.model_copy(update={"policy": replace(source, revision=checkpoint.revision)})
         if self.data is None:
@@ -155,7 +161,8 @@ class Train(PlanCommand[Path]):
             manifest.analysis = {REVISION: checkpoint.revision} if checkpoint.revision else {}
         with open_run(self.home, manifest) as folder:
             if not (folder.path / MODEL_SUBFOLDER).exists():
-                work = FineTuning(checkpoint, source, frames, augmenting, *counts, seed=self.seed)
+                given = *counts, self.seed, self.learning_rate
+                work = FineTuning(checkpoint, source, frames, augmenting, *given)
                 console.print(f"{checkpoint.name} learns on {device_name(work.device)}.")
                 optimise(work, self.steps, self.seed, folder.path, "Fine-tuning")
                 work.save(folder.path / MODEL_SUBFOLDER)
@@ -184,6 +191,8 @@ class Train(PlanCommand[Path]):
             source.results[e][0].model_dump(exclude={"script", "has_decoy"}) for e in episodes
         ]
         settings = {"data": digest(records), "steps": self.steps, "seed": self.seed}
+        if choices := source.manifest.settings.get(CHOICES):  # The records do not show them.
+            settings[CHOICES] = choices
         settings |= augmenting.settings()
         redraws = self.redraw or augmenting.is_light
         batch_size = self.batch_size or (_BATCH_SIZE if redraws else _ENCODED_BATCH_SIZE)

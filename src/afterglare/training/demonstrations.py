@@ -9,6 +9,7 @@ from afterglare.sim.colour_tasks import COLOUR_SUITES
 from afterglare.sim.expert_draws import CHUNK_LENGTH
 from afterglare.sim.robot import PANDA
 from afterglare.sim.state import View
+from afterglare.training.choices import add_choices
 from afterglare.training.lamp_recording import add_lamp_layers
 from afterglare.training.recording import FRAMES, add_frames
 from afterglare.world import Episode
@@ -21,7 +22,7 @@ _FRAME_EVERY = 2
 
 
 def demonstrate(
-    view: View, unbroken: bool, sim: Any, episode: Episode, layers: bool = False
+    view: View, unbroken: bool, sim: Any, episode: Episode, layers: bool = False, choices: int = 0
 ) -> Outcome:
     """One episode with bursts of noise. Frames are kept only where the next chunk has none.
 
@@ -40,5 +41,9 @@ def demonstrate(
 
     rollout = Rollout(sim, PANDA, episode, Expert(sim), timing=Timing(CHUNK_LENGTH, 1))
     outcome = add_frames(Outcome(episode), rollout, rollout.start(), view, keep, noise)
-    is_used = layers and outcome.record(FRAMES).success
-    return add_lamp_layers(outcome, rollout, view) if is_used else outcome
+    if outcome.record(FRAMES).success:
+        if layers:
+            add_lamp_layers(outcome, rollout, view)
+        if choices and sim.task.decoy:
+            add_choices(outcome, rollout, view, choices, layers)
+    return outcome

@@ -47,6 +47,7 @@ class FineTuning(Learner):
         batch_size: int,
         micro_batch: int,
         seed: int = 0,
+        learning_rate: float | None = None,
     ) -> None:
         self._augmenting, self._steps = augmenting, steps
         self._batches, self._coming = Batches(frames, batch_size, seed), None
@@ -54,6 +55,7 @@ class FineTuning(Learner):
         arguments = source.arguments(features.CAMERA_ARGUMENTS)
         self.device = choose_device(source.device)
         config = load_config(checkpoint, self.device)
+        config.optimizer_lr = learning_rate or config.optimizer_lr
         self._keys, self._processors = _fit_features(checkpoint, config, frames, arguments)
         # bfloat16 would round most of a small update away, so it is only ever asked for.
         self.network = load_network(checkpoint, config, source.dtype or "float32").train()

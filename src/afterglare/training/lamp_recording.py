@@ -1,7 +1,7 @@
 """Records a demonstration's frames under white lamps, so that training can relight them."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from afterglare.perturbations.spotlight import MOVING_RANGES
 from afterglare.rollout import Rollout
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import Outcome
+from afterglare.sim.layers import Layers
 from afterglare.sim.light import Spotlight
 from afterglare.sim.state import View
 from afterglare.training.frames import LampLayers
-from afterglare.training.recording import FRAMES, on_disk
+from afterglare.training.recording import FRAMES, demonstrated_branches, on_disk, stored_rows
 from afterglare.world import Episode
 
 # In the `settings` of a run that has them.
@@ -21,32 +22,47 @@ LAYERS = "layers"
 
 _LAMPS_A_FRAME = 2
 _KINDS = {"plain": np.uint8, "points": np.float16, "lamps": np.uint8}
-_STANDS = f"{FRAMES}/stands"
 # Points go this far past each end of a range and are pulled back, as harm peaks at the ends.
 _OVERSHOOT = 0.1
 
 
-def add_lamp_layers(outcome: Outcome, rollout: Rollout, view: View) -> Outcome:
+class LampRecorder:
+    """Draws the scene as it stands, each time under lamps at new places."""
+
+    def __init__(self, sim: Any, view: View, rng: np.random.Generator) -> None:
+        self._sim, self._view, self._rng = sim, view, rng
+        self._stands: list[np.ndarray] = []
+        self._layers: list[dict[str, Layers]] = []
+
+    def record(self) -> None:
+        low, high = np.transpose([MOVING_RANGES[name] for name in ("x", "y", "height")])
+        spread = self._rng.uniform(-_OVERSHOOT, 1 + _OVERSHOOT, (_LAMPS_A_FRAME, 3)).clip(0, 1)
+        self._stands.append(low + spread * (high - low))
+        widest = MOVING_RANGES["cutoff"][1]
+        lamps = [Spotlight(0, 0, 1, 1, z, widest, x, y) for x, y, z in self._stands[-1]]
+        self._layers.append(self._sim.layers(self._view, lamps, sheets=False))
+
+    def arrays(self, part: str) -> dict[str, np.ndarray]:
+        return {f"{part}/stands": np.array(self._stands, np.float32)} | {
+            f"{part}/{camera}/{name}": np.array(
+                [getattr(each[camera], name) for each in self._layers], kind
+            )
+            for camera in self._view.cameras
+            for name, kind in _KINDS.items()
+        }
+
+
+def add_lamp_layers(outcome: Outcome, rollout: Rollout, view: View) -> None:
     """Plays the episode of `outcome` again, and draws the layers of the frames that it has."""
-    steps, rng = set(outcome.arrays[f"{FRAMES}/steps"].tolist()), rollout.episode.stream("stands")
-    low, high = np.transpose([MOVING_RANGES[name] for name in ("x", "y", "height")])
-    stands, layers = [], []
+    steps = set(outcome.arrays[f"{FRAMES}/steps"].tolist())
+    lamps = LampRecorder(rollout.sim, view, rollout.episode.stream("stands"))
 
     def watch(step: int) -> None:
         if step in steps:
-            spread = rng.uniform(-_OVERSHOOT, 1 + _OVERSHOOT, (_LAMPS_A_FRAME, 3)).clip(0, 1)
-            stands.append(low + spread * (high - low))
-            widest = MOVING_RANGES["cutoff"][1]
-            lamps = [Spotlight(0, 0, 1, 1, z, widest, x, y) for x, y, z in stands[-1]]
-            layers.append(cast(Any, rollout.sim).layers(view, lamps, sheets=False))
+            lamps.record()
 
     rollout.play(rollout.start(), outcome.arrays[f"{FRAMES}/actions"], watch)
-    outcome.arrays[_STANDS] = np.array(stands, np.float32)
-    for camera in view.cameras:
-        for name, kind in _KINDS.items():
-            stack = np.array([getattr(each[camera], name) for each in layers], kind)
-            outcome.arrays[f"{FRAMES}/{camera}/{name}"] = stack
-    return outcome
+    outcome.arrays |= lamps.arrays(FRAMES)
 
 
 def require_lamp_layers(folder: RunFolder) -> None:
@@ -57,11 +73,12 @@ def require_lamp_layers(folder: RunFolder) -> None:
 def load_lamp_layers(folder: RunFolder, episodes: Sequence[Episode]) -> LampLayers:
     require_lamp_layers(folder)
     view = folder.manifest.setup.view
-    stands = np.concatenate([folder.arrays(each, [_STANDS])[_STANDS] for each in episodes])
+    branches = demonstrated_branches(folder, episodes)
+    stands = np.concatenate([stored_rows(folder, *each, "stands") for each in branches])
 
     def unpacked(camera: str, name: str) -> np.ndarray:
-        key, lamps = f"{FRAMES}/{camera}/{name}", stands.shape[1:2] if name == "lamps" else ()
-        stacks = (folder.arrays(each, [key])[key] for each in episodes)
+        lamps = stands.shape[1:2] if name == "lamps" else ()
+        stacks = (stored_rows(folder, *each, f"{camera}/{name}") for each in branches)
         return on_disk(stacks, _KINDS[name], (len(stands), *lamps, view.size, view.size, 3))
 
     layers = {c: {name: unpacked(c, name) for name in _KINDS} for c in view.cameras}

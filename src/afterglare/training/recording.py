@@ -19,6 +19,8 @@ from afterglare.training.frames import Frames, chunks_from
 from afterglare.world import Episode, Scene
 
 FRAMES = "frames"
+# Those of `training.choices`, among an episode's arrays. In `settings`, their number of layouts.
+CHOICES = "choices"
 
 _OWN_FRAME_EVERY = 4
 
@@ -73,7 +75,26 @@ def run_own_episodes(
 
 
 def load_frames(folder: RunFolder, episodes: Iterable[Episode], chunk_length: int) -> Frames:
-    return load_branches(folder, [(episode, FRAMES) for episode in episodes], chunk_length)
+    return load_branches(folder, demonstrated_branches(folder, episodes), chunk_length)
+
+
+def demonstrated_branches(
+    folder: RunFolder, episodes: Iterable[Episode]
+) -> list[tuple[Episode, str]]:
+    """Each episode's frames, and its choices if it has any."""
+    return [
+        (episode, name)
+        for episode in episodes
+        for name in (FRAMES, CHOICES)
+        if name == FRAMES
+        or (folder.manifest.settings.get(CHOICES) and folder.results[episode][0].has_decoy)
+    ]
+
+
+def stored_rows(folder: RunFolder, episode: Episode, branch: str, name: str) -> np.ndarray:
+    """One row a frame. A choice is stored once, and is a frame for each of its two instructions."""
+    (stack,) = folder.arrays(episode, [f"{branch}/{name}"]).values()
+    return stack.repeat(2, axis=0) if branch == CHOICES else stack
 
 
 def load_branches(
@@ -86,11 +107,20 @@ def load_branches(
         return list(folder.arrays(episode, [f"{name}/{each}" for each in kept]).values())
 
     for episode, name in branches:
-        steps, states, actions = read(episode, name, "steps", "proprio", "actions")
-        proprio.append(states)
-        chunks.append(chunks_from(actions, steps, chunk_length))
-        instructions += [Told.of(folder.results[episode][0]).instruction] * len(steps)
-    stacks = (np.stack(read(*branch, *cameras), axis=1) for branch in branches)
+        proprio.append(stored_rows(folder, episode, name, "proprio"))
+        if name == CHOICES:
+            told, pairs = read(episode, name, "instructions", "actions")
+            start = np.zeros(1, int)
+            chunks += [chunks_from(each, start, chunk_length) for pair in pairs for each in pair]
+            instructions += told.tolist() * len(pairs)
+        else:
+            steps, actions = read(episode, name, "steps", "actions")
+            chunks.append(chunks_from(actions, steps, chunk_length))
+            instructions += [Told.of(folder.results[episode][0]).instruction] * len(steps)
+    stacks = (
+        np.stack([stored_rows(folder, *branch, camera) for camera in cameras], axis=1)
+        for branch in branches
+    )
     pictures = on_disk(stacks, np.uint8, (len(instructions), len(cameras), view.size, view.size, 3))
     images = {camera: pictures[:, index] for index, camera in enumerate(cameras)}
     actions, beyond_end = map(np.concatenate, zip(*chunks, strict=True))
