@@ -9,14 +9,18 @@ import torch
 from afterglare import api
 from afterglare.errors import InputError
 from afterglare.perturbations.lamps import LitByMany
+from afterglare.policies.checkpoints import POLICY_FILE
+from afterglare.policies.hardware import seeded
 from afterglare.policies.tensors import image_array, image_tensor
 from afterglare.rollout import Rollout
 from afterglare.sim.light import Spotlight
 from afterglare.sim.robot import PANDA
 from afterglare.sim.state import View
-from afterglare.training import augmenting, relighting
+from afterglare.training import augmenting, loop, relighting
 from afterglare.training.beams import BEAMS, Beams, _lit
 from afterglare.training.datasets.opening import open_data, successful_demonstrations
+from afterglare.training.evolution import Evolution
+from afterglare.training.imitation import Imitation
 from afterglare.training.relighting import RELIT, Relighting, worst_of
 
 TASK, VIEW = "colour_dependent:0", View(PANDA.cameras, 96, "draft", auto_exposure=True)
@@ -60,6 +64,29 @@ def test_each_sample_gets_its_own_worst_draw_whatever_the_losss_noise():
     assert len(set(torch.stack(drawn).argmax(dim=0).tolist())) == 4
 
 
+def test_lights_evolve_to_the_corner_that_harms_whichever_frames_are_hard():
+    def share_in_the_corner(harm):
+        evolution, hardness, shares = Evolution(200), 5 * torch.rand(200), []
+        for _ in range(600):
+            rows, genes = torch.randint(200, (32,)), evolution.breed(32)
+            is_in = (genes[:, :2] > 0.9).all(dim=1)
+            evolution.select(rows, genes, hardness[rows] + 0.1 * torch.rand(32) + harm * is_in)
+            shares.append(is_in.float().mean())
+        return np.mean(shares[-100:])
+
+    with seeded(0):
+        assert share_in_the_corner(0) < 0.05 < 0.25 < share_in_the_corner(0.5)
+
+
+def test_the_genes_alone_decide_a_beam_and_each_camera_has_its_own():
+    with seeded(0):
+        genes = Evolution(1).breed(64)
+    one, other = (BEAMS({"a": PICTURES, "b": PICTURES}, seed, genes) for seed in (1, 2))
+    assert torch.equal(one["b"], other["b"])
+    assert not torch.equal(one["a"], one["b"])
+    assert not torch.equal(one["a"], BEAMS({"a": PICTURES}, 1, genes.flip(0))["a"])
+
+
 def test_two_lamps_at_half_strength_are_the_simulators_one(simulator):
     sim, light = simulator(TASK), Spotlight(40, 0.8, 1, 6, 1.2, 30, 0.5, -0.4)
     sim.reset(sim.layouts.benchmark(0))
@@ -98,13 +125,25 @@ def test_a_relit_frame_is_the_render_and_every_step_learns_from_new_ones(
 
     pictures, seeds = augmenting.Augmenting.pictures, []
     monkeypatch.setattr(
-        augmenting.Augmenting, "pictures", lambda *given: seeds.append(given[2]) or pictures(*given)
+        augmenting.Augmenting, "pictures", lambda *a, **k: seeds.append(a[2]) or pictures(*a, **k)
     )
     small = {"data": data, "steps": 4, "batch_size": 2}
     for name, more, draws in [("naive", {"redraw": True}, 4), ("relit-worst", {}, 10)]:
         seeds.clear()
         api.train(**small, augment=name, **more, out=tmp_path / name)
         assert len(set(seeds)) == len(seeds) == draws
+
+    evolved = {"data": data, "steps": 12, "batch_size": 16, "augment": "relit-evolved"}
+    whole, update = api.train(**evolved, out=tmp_path / "whole"), Imitation.update
+    with monkeypatch.context() as stopping:
+        stopping.setattr(loop, "_SAVE_EVERY_SECONDS", 0)
+        stopping.setattr(Imitation, "update", lambda work, at: update(work, at) / (at != 10))
+        with pytest.raises(ZeroDivisionError):
+            api.train(**evolved, out=tmp_path / "pieces")
+    pieces = api.train(**evolved, out=tmp_path / "pieces")
+    assert (pieces / POLICY_FILE).read_bytes() == (whole / POLICY_FILE).read_bytes()
+    with pytest.raises(InputError, match="Use relit-worst"):
+        api.train(**evolved, policy="builtin:smolvla", out=tmp_path / "refused")
 
     api.collect(tasks=TASK, episodes=1, out=tmp_path / "plain")
     with pytest.raises(InputError, match="collect --layers"):

@@ -82,7 +82,8 @@ class Train(PlanCommand[Path]):
     augment: Annotated[str, RESOLVED] = "none"
     """none. The colour jitters naive and chromaguard, or an ablation: fix-value, fix-sharpness,
     fix-contrast, fix-saturation, narrow. beams, for coloured light on any recording, or relit, for
-    rendered lamps. beams-worst and relit-worst end with the worst of several lights."""
+    rendered lamps. beams-worst and relit-worst end with the worst of several lights. For builtin,
+    beams-evolved and relit-evolved breed the lights that do the most harm."""
     redraw: Redraw = False
     steps: Steps = TRAINING_STEPS
     """How many gradient steps to take."""
@@ -128,6 +129,11 @@ class Train(PlanCommand[Path]):
         return {"folder": str(result)}
 
     def _fine_tune(self, source: PolicySource, augmenting: "Augmenting") -> Path:
+        if augmenting.evolves:
+            raise InputError(
+                f"--augment {self.augment} is for builtin, since a checkpoint's loss is too noisy "
+                f"to breed lights by. Use {self.augment.replace('evolved', 'worst')}."
+            )
         checkpoint = checkpoint_of(source) if is_checkpoint(source.name) else None
         if checkpoint is None or checkpoint.config.get("type") not in FLOW_POLICIES:
             raise InputError(

@@ -17,10 +17,14 @@ _WORST_OF = 4
 
 @dataclass(frozen=True)
 class Augmenting:
-    """In the second half of training, each frame gets the worst of `worst_of` draws."""
+    """In the second half of training, each frame gets the worst of `worst_of` draws.
+
+    Lights of one that `evolves` come from an `Evolution`, which the loop keeps.
+    """
 
     change: ColourJitter | Beams | Relighting | None = None
     worst_of: int = 1
+    evolves: bool = False
 
     @property
     def needs_layers(self) -> bool:
@@ -34,18 +38,27 @@ class Augmenting:
         return self.worst_of if 2 * step >= steps else 1
 
     def pictures(
-        self, frames: Frames, seed: int, device: torch.device | str = "cpu"
+        self,
+        frames: Frames,
+        seed: int,
+        device: torch.device | str = "cpu",
+        genes: Tensor | None = None,
     ) -> dict[str, Tensor]:
         if isinstance(self.change, Relighting):
-            return {name: each.to(device) for name, each in self.change(frames, seed).items()}
+            return {
+                name: each.to(device) for name, each in self.change(frames, seed, genes).items()
+            }
         images = {name: image_tensor(each).to(device) for name, each in frames.images.items()}
+        if isinstance(self.change, Beams):
+            return self.change(images, seed, genes)
         return self.change(images, seed) if self.change else images
 
     def settings(self) -> dict[str, Any]:
         drawn = self.change and asdict(self.change)
         if not self.is_light:
             return {"jitter": drawn}
-        return {type(self.change).__name__.lower(): drawn, "worst_of": self.worst_of}
+        found = {type(self.change).__name__.lower(): drawn, "worst_of": self.worst_of}
+        return found | ({"evolves": True} if self.evolves else {})
 
 
 AUGMENTATIONS = {
@@ -55,6 +68,8 @@ AUGMENTATIONS = {
     **{name: Augmenting(jitter) for name, jitter in ABLATIONS.items()},
     "beams": Augmenting(BEAMS),
     "beams-worst": Augmenting(BEAMS, _WORST_OF),
+    "beams-evolved": Augmenting(BEAMS, evolves=True),
     "relit": Augmenting(RELIT),
     "relit-worst": Augmenting(RELIT, _WORST_OF),
+    "relit-evolved": Augmenting(RELIT, evolves=True),
 }

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from afterglare.errors import InputError
-from afterglare.seeds import derive_seed
 from afterglare.training.augmentation import require_images
 from afterglare.training.lamp_draws import Draws
 
@@ -39,16 +38,17 @@ class Beams:
                 f"not {self.strength} and {self.unlit}."
             )
 
-    def __call__(self, images: Mapping[str, Tensor], seed: int) -> dict[str, Tensor]:
+    def __call__(
+        self, images: Mapping[str, Tensor], seed: int, genes: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """As a `ColourJitter` is called. A sample's cameras share the lamp, and not its shape."""
         require_images(images)
-        lit = {}
+        lamp, lit = Draws(len(next(iter(images.values()), ())), seed, genes), {}
+        strength = lamp.leaning(*map(math.log, self.strength)).exp() * ~lamp.chance(self.unlit)
+        power = (strength[:, None] * lamp.colour() ** _GAMMA)[..., None, None]
         for camera, frames in images.items():
-            lamp = Draws(len(frames), seed)
-            strength = lamp.leaning(*map(math.log, self.strength)).exp() * ~lamp.chance(self.unlit)
-            power = strength[:, None] * lamp.colour() ** _GAMMA
-            shape = _shape(Draws(len(frames), derive_seed(seed, camera)), frames)
-            lit[camera] = _lit(frames, power.to(frames.device)[..., None, None] * shape[:, None])
+            shape = _shape(lamp.branch(camera), frames)
+            lit[camera] = _lit(frames, power.to(frames.device) * shape[:, None])
         return lit
 
 

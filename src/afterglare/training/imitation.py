@@ -1,8 +1,8 @@
 """Fits the built-in policy's head to demonstrations: L1 on action chunks, encoder frozen."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from afterglare.seeds import derive_seed
 from afterglare.sim.expert_draws import CHUNK_LENGTH
 from afterglare.storage import replacing
 from afterglare.training.augmenting import Augmenting
+from afterglare.training.evolution import Evolution
 from afterglare.training.frames import Frames
 from afterglare.training.loop import load_moments, moments
 from afterglare.training.recording import load_frames
@@ -40,31 +41,38 @@ Losses = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Examples:
-    """`features` gives the encoder's for some rows, at a step."""
+    """`features` gives the encoder's for some rows, at a step. It changes `state` in place."""
 
     features: Callable[[Tensor, int, Losses], Tensor]
     proprio: Tensor
     actions: Tensor
     instructions: list[str]
+    state: Mapping[str, Tensor] = field(default_factory=dict)
 
 
 def redrawn_examples(frames: Frames, augmenting: Augmenting, steps: int, half: bool) -> Examples:
     """Every step encodes its frames anew, each under a fresh draw. `half` is for bfloat16."""
-    encoder = load_encoder()
+    encoder, evolution = load_encoder(), Evolution(len(frames))
 
     def features(rows: Tensor, step: int, losses: Losses) -> Tensor:
         taken = frames.take(rows.tolist())
+        genes = evolution.breed(len(rows)) if augmenting.evolves else None
 
         def draw(seed: int) -> dict[str, Tensor]:
-            images = augmenting.pictures(taken, seed).values()
+            images = augmenting.pictures(taken, seed, genes=genes).values()
             with torch.autocast("cpu", enabled=half):
                 return {"features": torch.cat(list(map(encoder, images)), dim=1).float()}
 
         given = draw, lambda drawn: losses(drawn["features"]), int(torch.randint(2**62, ()))
-        return worst_of(augmenting.tries(step, steps), *given)["features"]
+        found = worst_of(augmenting.tries(step, steps), *given)["features"]
+        if genes is not None:
+            with torch.no_grad():
+                evolution.select(rows, genes, losses(found))
+        return found
 
     proprio, actions = (torch.tensor(each).float() for each in (frames.proprio, frames.actions))
-    return Examples(features, proprio, actions, frames.instructions)
+    state = evolution.state if augmenting.evolves else {}
+    return Examples(features, proprio, actions, frames.instructions, state)
 
 
 def encode_examples(
@@ -158,8 +166,10 @@ class Imitation:
         return loss.item()
 
     def state(self) -> dict[str, Tensor]:
-        return self._head.state_dict() | moments(self._optimiser)
+        return {**self._head.state_dict(), **moments(self._optimiser), **self._examples.state}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self._head.load_state_dict({name: state[name] for name in self._head.state_dict()})
         load_moments(self._optimiser, state)
+        for name, kept in self._examples.state.items():
+            kept.copy_(state[name])

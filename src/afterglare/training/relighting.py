@@ -31,11 +31,11 @@ class Relighting:
         if not 0 <= self.unlit <= 1:
             raise InputError(f"The share `unlit` must be from 0 to 1, not {self.unlit}.")
 
-    def __call__(self, frames: Frames, seed: int) -> dict[str, Tensor]:
+    def __call__(self, frames: Frames, seed: int, genes: Tensor | None = None) -> dict[str, Tensor]:
         """Upright pictures (batch, 3, size, size) from 0 to 1, by camera."""
         if (layers := frames.layers) is None:
             raise no_layers("this data")
-        draws, rows = Draws(len(frames), seed), np.arange(len(frames))
+        draws, rows = Draws(len(frames), seed, genes), np.arange(len(frames))
         chosen = draws.uniform(0, layers.stands.shape[1]).long().numpy()
         position = torch.tensor(layers.stands[rows, chosen])
         aim = [draws.uniform(*MOVING_RANGES[name]) for name in ("aim_x", "aim_y")]
