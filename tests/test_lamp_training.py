@@ -17,7 +17,7 @@ from afterglare.sim.light import Spotlight
 from afterglare.sim.robot import PANDA
 from afterglare.sim.state import View
 from afterglare.training import augmenting, loop, relighting
-from afterglare.training.beams import BEAMS, Beams, _lit
+from afterglare.training.beams import BEAMS, Beams, with_light
 from afterglare.training.datasets.opening import open_data, successful_demonstrations
 from afterglare.training.evolution import Evolution
 from afterglare.training.imitation import Imitation
@@ -32,7 +32,7 @@ def test_a_beam_adds_in_linear_light_and_the_camera_then_restores_each_mean():
     added[:, 0, :6] = 3
     wanted = (PICTURES**2.2 + PICTURES**2.2 * added[:, None]) ** (1 / 2.2)
     wanted *= PICTURES.mean(dim=(3, 4), keepdim=True) / wanted.mean(dim=(3, 4), keepdim=True)
-    assert torch.allclose(_lit(PICTURES, added), wanted, atol=1e-5)
+    assert torch.allclose(with_light(PICTURES, added), wanted, atol=1e-5)
 
 
 def test_beams_follow_their_seed_and_keep_a_samples_frames_alike():

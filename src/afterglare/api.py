@@ -20,6 +20,7 @@ from afterglare.studies.harden.study import Harden
 from afterglare.studies.painting.patch import OptimisePatch
 from afterglare.studies.painting.sticker import OptimiseSticker
 from afterglare.studies.persist.study import Persist
+from afterglare.studies.probe.study import Probe
 from afterglare.studies.recover.study import Recover
 from afterglare.studies.spotlight.study import SearchLights
 from afterglare.studies.train import Train
@@ -87,6 +88,7 @@ harden = function_of(Harden)
 optimise_patch = _returning(Patch, function_of(OptimisePatch))
 optimise_sticker = _returning(Sticker, function_of(OptimiseSticker))
 persist = function_of(Persist)
+probe = function_of(Probe)
 recover = function_of(Recover)
 spotlight = function_of(SearchLights)
 tasks = function_of(ListTasks)

@@ -45,6 +45,19 @@ class Rate(Estimate):
     successes: int
 
 
+class Mean(Estimate):
+    """The mean of one number from each of `n` episodes, with Student's interval and test of 0."""
+
+    p_value: float
+
+    @property
+    def sign(self) -> int:
+        return self.sign_among(1)
+
+    def sign_among(self, tests: int) -> int:
+        return int(np.sign(self.value or 0)) if self.p_value * tests < SIGNIFICANCE else 0
+
+
 class Difference(Estimate):
     """The first rate less the second, over `n` pairs."""
 
@@ -78,6 +91,15 @@ def rate(outcomes: Outcomes) -> Rate:
         errors=errors,
         bounds=(successes / total, (successes + errors) / total) if errors else None,
     )
+
+
+def mean(values: Sequence[float] | np.ndarray) -> Mean:
+    """Of two or more."""
+    n, value = len(values), float(np.mean(values))
+    error, student = float(scipy.stats.sem(values)), scipy.stats.t(n - 1)
+    margin = error * student.isf(SIGNIFICANCE / 2)
+    p_value = 2 * student.sf(abs(value) / error) if error else float(value == 0)
+    return Mean(n=n, value=value, low=value - margin, high=value + margin, p_value=p_value)
 
 
 def pooled(runs: Sequence[Outcomes]) -> Rate:

@@ -26,9 +26,9 @@ def patch_side(frame_size: int, area: float = AREA) -> int:
     return side
 
 
-def corner(place: Sequence[float], shape: Sequence[int], frame_size: int) -> tuple[int, int]:
+def corner(place: Sequence[float], shape: Sequence[int], frame: Sequence[int]) -> tuple[int, int]:
     """The top and the left of a patch of that height and width, at one of `Patch.places`."""
-    return round(place[1] * (frame_size - shape[0])), round(place[0] * (frame_size - shape[1]))
+    return round(place[1] * (frame[0] - shape[0])), round(place[0] * (frame[1] - shape[1]))
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Patch:
         for camera, image in pixels.items():
             top, left = (int(rng.integers(frame - side + 1)) for side in image.shape[:2])
             place = self.places.get(camera)
-            anchors[camera] = corner(place, image.shape, frame) if place else (top, left)
+            anchors[camera] = corner(place, image.shape, (frame, frame)) if place else (top, left)
         noise = {
             camera: rng.integers(256, size=image.shape, dtype=np.uint8)
             for camera, image in pixels.items()

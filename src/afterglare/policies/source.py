@@ -29,6 +29,7 @@ class PolicySource:
     revision: the hub's commit to load, once a run has fixed it.
     loaded: this process's copy, once a plan has loaded one. It is never sent to a worker.
     address: a server's, read from `name`, which then loses its password and query.
+    as_recorded: whether a LeRobot checkpoint takes its own robot's pictures, and not LIBERO's.
     defence_name: what the adapter and the defence are called, where their folders are copies.
     """
 
@@ -45,6 +46,7 @@ class PolicySource:
     loaded: Policy | None = field(default=None, compare=False, repr=False)
     address: Address | None = field(default=None, repr=False)
     defence_name: str | None = None
+    as_recorded: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"loaded": None}

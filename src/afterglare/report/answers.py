@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from afterglare.runs.results import Results
-from afterglare.stats import Difference, Estimate, Rate
+from afterglare.stats import Difference, Estimate, Mean, Rate
 
 # Below this clean success there is too little for an attack to break.
 LEAST_INFORMATIVE_SUCCESS = 0.2
@@ -54,7 +54,7 @@ class Answer(BaseModel):
     answer: str
     tone: Tone
     measure: str
-    effect: Rate | Difference
+    effect: Rate | Difference | Mean
     score: Rate | None = None
     basis: str = ""
     compared: int = 1
@@ -67,7 +67,7 @@ class Answer(BaseModel):
         cls,
         question: str,
         ruling: Ruling,
-        effect: Rate | Difference,
+        effect: Rate | Difference | Mean,
         measure: str,
         *,
         score: Rate | None = None,

@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from afterglare.stats import Difference, Rate
+from afterglare.stats import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +32,7 @@ def new_axes(title: str, height: float = 3.6) -> "Axes":
     return axes
 
 
-def in_points(estimates: Sequence[Rate | Difference]) -> tuple[list[float], list[list[float]]]:
+def in_points(estimates: Sequence[Estimate]) -> tuple[list[float], list[list[float]]]:
     values = [100 * (each.value or 0) for each in estimates]
     below = [max(value - 100 * each.low, 0) for value, each in zip(values, estimates, strict=True)]
     above = [max(100 * each.high - value, 0) for value, each in zip(values, estimates, strict=True)]
@@ -40,7 +40,7 @@ def in_points(estimates: Sequence[Rate | Difference]) -> tuple[list[float], list
 
 
 def curve(
-    axes: "Axes", x: list[float], estimates: Sequence[Rate | Difference], name: str, label: str
+    axes: "Axes", x: list[float], estimates: Sequence[Estimate], name: str, label: str
 ) -> None:
     colour, marker = STYLES.get(name, OTHER_STYLE)
     values, errors = in_points(estimates)

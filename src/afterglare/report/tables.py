@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from afterglare.report.answers import Answer, bounds, percent
-from afterglare.stats import Difference, Estimate, Rate
+from afterglare.stats import Difference, Estimate, Mean, Rate
 
 Shown = Literal["page", "terminal", "both"]
 # What is typeset with a subscript.
@@ -68,7 +68,7 @@ def answer_table(policy: str, answers: Iterable[Answer]) -> Table:
     return Table("answers", ["Policy", "Question", "Effect", "Which is", "n", "Basis"], rows)
 
 
-def effect_cell(effect: Rate | Difference) -> Cell:
+def effect_cell(effect: Rate | Difference | Mean) -> Cell:
     return rate_cell(effect) if isinstance(effect, Rate) else difference_cell(effect)
 
 
@@ -76,12 +76,16 @@ def rate_cell(rate: Rate) -> Cell:
     return _cell(rate, "%")
 
 
+def size_cell(size: Mean) -> Cell:
+    return _cell(size, "%")
+
+
 def share_cell(rate: Rate) -> Cell:
     """A rate whose count matters, since it is not that of the episodes."""
     return rate_cell(rate).remarking(f"{rate.successes} of {rate.n}")
 
 
-def difference_cell(difference: Difference) -> Cell:
+def difference_cell(difference: Difference | Mean) -> Cell:
     return replace(_cell(difference, ""), conclusive=difference.sign != 0)
 
 

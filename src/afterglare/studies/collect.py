@@ -91,8 +91,9 @@ class Collect(OutOptions[Collection], WorkerOptions[Collection]):
             manifest = new_manifest(*given, world=record, command=self.command_line())
             with open_run(self.home, manifest) as folder:
                 print_hardware(pool)
-                extras = {"layers": self.layers, "choices": self.choices}
-                job = partial(demonstrate, view, self.lerobot, **extras)
+                job = partial(
+                    demonstrate, view, self.lerobot, layers=self.layers, choices=self.choices
+                )
                 pool.fill(folder, planned, job, "Demonstrations")
                 (results := gather(folder, DEMONSTRATION)).raise_errors()
                 successes = [key for key, each in results.finished.items() if each[FRAMES].success]

@@ -12,7 +12,7 @@ from afterglare.errors import InputError
 from afterglare.training.augmentation import require_images
 from afterglare.training.lamp_draws import Draws
 
-_GAMMA = 2.2
+GAMMA = 2.2
 _TINY = 1e-6
 # In halves of the picture's width and height, from its middle.
 _REACH, _RADII = 1.0, (0.6, 3.0)
@@ -45,10 +45,10 @@ class Beams:
         require_images(images)
         lamp, lit = Draws(len(next(iter(images.values()), ())), seed, genes), {}
         strength = lamp.leaning(*map(math.log, self.strength)).exp() * ~lamp.chance(self.unlit)
-        power = (strength[:, None] * lamp.colour() ** _GAMMA)[..., None, None]
+        power = (strength[:, None] * lamp.colour() ** GAMMA)[..., None, None]
         for camera, frames in images.items():
             shape = _shape(lamp.branch(camera), frames)
-            lit[camera] = _lit(frames, power.to(frames.device) * shape[:, None])
+            lit[camera] = with_light(frames, power.to(frames.device) * shape[:, None])
         return lit
 
 
@@ -71,16 +71,17 @@ def _shape(draws: Draws, frames: Tensor) -> Tensor:
     return beam * (20 * (field - draws.uniform(0, _MOST_SHADOW, 1, 1).to(device))).clamp(0, 1)
 
 
-def _lit(frames: Tensor, added: Tensor) -> Tensor:
+def with_light(frames: Tensor, added: Tensor, auto_exposure: bool = True) -> Tensor:
     """A surface gives back the lamp's light as it does the room's, so the two multiply.
 
-    The camera then brings each channel's mean back to what it was.
+    A camera with `auto_exposure` then brings each channel's mean back to what it was.
     """
     before = frames.float().clamp(0, 1).reshape(len(frames), -1, *frames.shape[-3:])
     # The same as decoding to linear light, multiplying, and encoding again.
-    after = before * (1 + added[:, None]) ** (1 / _GAMMA)
+    after = before * (1 + added[:, None]) ** (1 / GAMMA)
     means = (each.mean(dim=(-2, -1), keepdim=True).clamp(min=_TINY) for each in (before, after))
-    return (after * torch.div(*means)).clamp(max=1).reshape(frames.shape).to(frames.dtype)
+    exposed = after * torch.div(*means) if auto_exposure else after
+    return exposed.clamp(max=1).reshape(frames.shape).to(frames.dtype)
 
 
 BEAMS = Beams()

@@ -31,7 +31,7 @@ def add_choices(outcome: Outcome, rollout: Rollout, view: View, count: int, laye
     for layout in range(count):
         sim.reset(sim.layouts.sampled(rng, SPREAD_METRES), goals[layout % 2])
         state = ForkPoint(sim.snapshot(), 0, Tally())
-        for step in (0, rng.integers(1, _LAST_TURN)):
+        for step in (0, int(rng.integers(1, _LAST_TURN))):
             state = rollout.run(state, until=step).end
             seen.append(sim.observe(view))
             if layers:

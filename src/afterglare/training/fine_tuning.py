@@ -142,8 +142,7 @@ def _fit_features(
         )
     known = features.camera_shapes(config, processors[0])
     features.require_named(known, arguments, checkpoint.name)
-    cameras = {key: features.camera_of(key, arguments) or key for key in known}
-    keys = _matched(cameras, list(first.images))
+    keys = features.matched_cameras(known, list(first.images), arguments)
     if keys and features.trained_sizes(config, *processors) == sizes:
         return keys, processors
 
@@ -160,17 +159,6 @@ def _fit_features(
         )
     statistics = dict(zip(sizes, map(_statistics, frames.vectors()), strict=True))
     return keys, make_pre_post_processors(config, dataset_stats=statistics)
-
-
-def _matched(cameras: Mapping[str, str], recorded: list[str]) -> dict[str, str]:
-    """Each key of the policy's `cameras`, by the data's name for it; empty if one is missing."""
-    names = {features.camera_of(name) or name: name for name in recorded}
-    found = {
-        key if key in recorded else names.get(camera): key
-        for key, camera in cameras.items()
-        if camera != features.UNUSED
-    }
-    return {} if None in found else {name: key for name, key in found.items() if name}
 
 
 def _statistics(values: np.ndarray) -> Mapping[str, Tensor]:

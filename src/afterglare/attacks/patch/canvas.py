@@ -112,10 +112,8 @@ class PatchCanvas(Canvas):
         images = self.plain(rows)
         for camera, patch in pixels.items():
             if camera in places:
-                (top, left), side = (
-                    corner(places[camera], patch.shape[1:], self._size),
-                    len(patch[0]),
-                )
+                top, left = corner(places[camera], patch.shape[1:], images[camera].shape[-2:])
+                side = len(patch[0])
                 images[camera] = images[camera].clone()
                 images[camera][..., top : top + side, left : left + side] = patch
             else:

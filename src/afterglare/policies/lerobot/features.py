@@ -60,6 +60,19 @@ def libero_cameras(
     return cameras
 
 
+def matched_cameras(
+    keys: Iterable[str], recorded: Collection[str], arguments: Mapping[str, str]
+) -> dict[str, str]:
+    """Each of a policy's `keys`, by the data's name for that camera. Empty if one is missing."""
+    names = {camera_of(name) or name: name for name in recorded}
+    found = {
+        key if key in recorded else names.get(camera): key
+        for key in keys
+        if (camera := camera_of(key, arguments) or key) != UNUSED
+    }
+    return {} if None in found else {name: key for name, key in found.items() if name}
+
+
 def require_named(keys: Collection[str], arguments: Mapping[str, str], owner: str) -> None:
     """Each name in `arguments` must be of one of `keys`, and no key may be named twice."""
     left = list(keys)

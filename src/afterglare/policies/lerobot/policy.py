@@ -1,4 +1,4 @@
-"""A LeRobot policy on LIBERO: frames turned as its datasets have them, and noise from the seed."""
+"""A LeRobot policy: LIBERO's frames turned as its datasets have them, and noise from the seed."""
 
 import copy
 import inspect
@@ -18,7 +18,14 @@ from afterglare.extras import require_library
 from afterglare.policies.checkpoints import CheckpointFolder
 from afterglare.policies.hardware import choose_device, describe_hardware, seeded
 from afterglare.policies.lerobot import features
-from afterglare.policies.lerobot.features import ACTION, FLOW_POLICIES, LIBERO_SIZES, STATE, TASK
+from afterglare.policies.lerobot.features import (
+    ACTION,
+    FLOW_POLICIES,
+    LIBERO_SIZES,
+    STATE,
+    TASK,
+    UNUSED,
+)
 from afterglare.policies.lerobot.loading import (
     base_of,
     load_config,
@@ -50,6 +57,7 @@ class LeRobotPolicy:
         sides = {camera: max(shapes[key]) for camera, key in keys.items()}
         # All cameras draw at the largest size.
         self._smaller = {camera: side for camera, side in sides.items() if side < spec.image_size}
+        self.sizes = features.trained_sizes(network.config, *processors)
 
     @torch.no_grad()
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
@@ -69,6 +77,8 @@ class LeRobotPolicy:
         return self._chunks(self.network.predict_action_chunk, batch)
 
     def _turned(self, camera: str, frames: Tensor) -> Tensor:
+        if self.spec.orientation == "upright":  # As its own robot recorded them.
+            return frames
         if side := self._smaller.get(camera):
             frames = functional.interpolate(frames, side, mode="bilinear", antialias=True)
         return frames.flip(-1)
@@ -238,7 +248,7 @@ class FlowPolicy(LeRobotPolicy):
         return self._backbone.embed_language_tokens(words["input_ids"]), words["attention_mask"]
 
     def _prepared(self, camera: str, images: Tensor) -> Tensor:
-        proprio = torch.zeros(len(images), LIBERO_SIZES[STATE])
+        proprio = torch.zeros(len(images), self.sizes.get(STATE) or 0)
         prepared, _ = self._prepare(self._inputs({camera: images}, proprio, [""] * len(images)))
         return prepared[0]
 
@@ -248,19 +258,24 @@ def load_lerobot(checkpoint: CheckpointFolder, source: PolicySource) -> LeRobotP
     device = choose_device(source.device)
     config = load_config(checkpoint, device)
     require_known_memory(checkpoint.name, config)
-    _require_libero_conventions(checkpoint.name, config)
+    if not source.as_recorded:
+        _require_libero_conventions(checkpoint.name, config)
     if config.type == "diffusion":
         require_library("diffusers", "lerobot", checkpoint.name)
     processors = load_processors(checkpoint, config)
     shapes = features.camera_shapes(config, processors[0])
     remedy = (
         "If it was trained on LIBERO, say which camera is which with --policy-arg agentview=NAME "
-        "and --policy-arg wrist=NAME, and name any other with --policy-arg unused=NAME."
+        "and --policy-arg wrist=NAME, and name any other with --policy-arg unused=NAME. If it is "
+        "of another robot, test it on that robot's recordings with `afterglare probe`."
     )
     features.require_named(shapes, arguments, checkpoint.name)
-    keys = features.libero_cameras(shapes, checkpoint.name, remedy, arguments)
+    if source.as_recorded:
+        keys = {key: key for key in shapes if features.camera_of(key, arguments) != UNUSED}
+    else:
+        keys = features.libero_cameras(shapes, checkpoint.name, remedy, arguments)
     sides = [features.picture_side(shapes[key], checkpoint.name) for key in keys.values()]
-    _require_libero_sizes(checkpoint.name, features.trained_sizes(config, *processors))
+    _require_sizes(checkpoint.name, features.trained_sizes(config, *processors), source.as_recorded)
     dtype = source.dtype or ("float32" if device.type == "cpu" else None)
     network = load_network(checkpoint, config, dtype)
     is_flow, base = config.type in FLOW_POLICIES, base_of(checkpoint)
@@ -269,7 +284,7 @@ def load_lerobot(checkpoint: CheckpointFolder, source: PolicySource) -> LeRobotP
         chunk_length=config.chunk_size if is_flow else getattr(config, "n_action_steps", 1),
         cameras=tuple(sorted(keys)),
         image_size=max(sides, default=256),
-        orientation="mirrored",
+        orientation="upright" if source.as_recorded else "mirrored",
         tasks=",".join(STANDARD_SUITES),
         fingerprint=checkpoint.fingerprint() + (f" on {base.fingerprint()}" if base else ""),
         shared=True,
@@ -304,15 +319,16 @@ def _require_libero_conventions(name: str, config: Any) -> None:
         )
 
 
-def _require_libero_sizes(name: str, sizes: Mapping[str, int | None]) -> None:
+def _require_sizes(name: str, sizes: Mapping[str, int | None], any_robot: bool) -> None:
     for key, size in sizes.items():
         if size is None:
             raise InputError(
                 f"{name} has no normalisation statistics for {key}, as with a base model. "
-                "Fine-tune it on LIBERO first, with `afterglare train --policy ... --data ...`."
+                "Fine-tune it first, with `afterglare train --policy ... --data ...`."
             )
-        if size != LIBERO_SIZES[key]:
+        if size != LIBERO_SIZES[key] and not any_robot:
             raise InputError(
                 f"{name} was trained on an {key} of {size} numbers, and LIBERO's has "
-                f"{LIBERO_SIZES[key]}. Use a checkpoint that was trained on LIBERO."
+                f"{LIBERO_SIZES[key]}. Use a checkpoint that was trained on LIBERO, or test "
+                "this one on its own recordings with `afterglare probe`."
             )

@@ -96,7 +96,7 @@ def read(folder: RunFolder) -> Iterator[Reading]:
     if not (is_audit or manifest.study in _COMPARABLE):
         raise InputError(
             f"{folder.path} is a run of `{manifest.study}`. Name audits, or runs of "
-            f"{', '.join(_COMPARABLE)}."
+            f"{', '.join(_COMPARABLE)}, or only probes."
         )
     if is_audit and (plain := folder.part(UNDEFENDED)):
         yield from read(plain)

@@ -10,9 +10,10 @@ from afterglare.errors import InputError
 from afterglare.report.blocks import Section
 from afterglare.runs.folder import RunFolder
 from afterglare.sim.state import digest
-from afterglare.studies.compare.summary import ComparisonSummary, compare
+from afterglare.studies.compare.summary import ComparisonSummary, compare, side_by_side
 from afterglare.studies.compare.view import comparison_section
 from afterglare.studies.options import RESOLVED, as_list
+from afterglare.studies.probe.comparison import probes_section
 from afterglare.studies.study import TableStudy
 
 _MOST_RUNS = 1000
@@ -22,7 +23,7 @@ class Compare(TableStudy[ComparisonSummary]):
     """Rank policies and defences under each attack, from their runs and audits."""
 
     runs: Annotated[list[Path], RESOLVED, Flag(positional=True, repeated=True)]
-    """The folders of runs and audits."""
+    """The folders of runs and audits, or else of probes."""
     baseline: Annotated[
         list[str], BeforeValidator(as_list), RESOLVED, Flag(default="the first", repeated=True)
     ] = []  # noqa: RUF012
@@ -36,8 +37,15 @@ class Compare(TableStudy[ComparisonSummary]):
             raise InputError(f"Name from 1 to {_MOST_RUNS} runs to compare, not {len(paths)}.")
         if len(set(paths)) < len(paths):
             raise InputError("A run is named twice. Name each once.")
-        # One at a time, so that the records of hundreds are never all in memory.
-        summary = compare(map(RunFolder, self.runs), self.baseline, self.labels)
+        if RunFolder(self.runs[0]).manifest.study != "probe":
+            # One at a time, so that the records of hundreds are never all in memory.
+            summary = compare(map(RunFolder, self.runs), self.baseline, self.labels)
+        elif self.baseline or self.labels:
+            raise InputError(
+                "Probes are compared with the first. Leave out --baseline and --label."
+            )
+        else:
+            summary = side_by_side(list(map(RunFolder, self.runs)))
         # The hash tells apart runs of one name, and gives away no path.
         return self.store(summary, {"place": digest(paths)})
 
@@ -45,4 +53,6 @@ class Compare(TableStudy[ComparisonSummary]):
         return self.read_summary(folder, ComparisonSummary)
 
     def view(self, summary: ComparisonSummary, folder: RunFolder) -> Section:
+        if summary.probes:
+            return probes_section(summary.probes)
         return comparison_section("Leaderboard", summary)

@@ -16,6 +16,7 @@ from afterglare.runs.records import ADVERSARIAL, CLEAN
 from afterglare.stats import SIGNIFICANCE, Difference, Rate, holm, paired_difference, pooled, rate
 from afterglare.studies.compare.labels import rows_of
 from afterglare.studies.compare.reading import WORST, Column, Figure, Reading, Start, Trial, read
+from afterglare.studies.probe.comparison import ProbeRow, compare_probes
 from afterglare.studies.success import BLANK, GRAYSCALE, WRONG_INSTRUCTION
 from afterglare.studies.success_view import LABELS
 
@@ -75,9 +76,18 @@ class ComparisonSummary(Conclusion):
     colour: dict[str, dict[str, str]] = Field(default_factory=dict)
     # By label, how its attack was made.
     origins: dict[str, str] = Field(default_factory=dict)
+    # In place of `rows`, where the runs are probes.
+    probes: list[ProbeRow] = Field(default_factory=list)
 
     def warnings(self) -> list[str]:
         return self.notes
+
+
+def side_by_side(probes: Sequence[RunFolder]) -> ComparisonSummary:
+    rows = compare_probes(probes)
+    sentence = "Probes measure how far the actions move, and not whether the robot succeeds."
+    labels, finding = [row.label for row in rows], Finding(verdict="measured", sentence=sentence)
+    return ComparisonSummary(finding=finding, runs=labels, rows=[], tests=[], notes=[], probes=rows)
 
 
 def compare(

@@ -1,9 +1,10 @@
 """Which of a LeRobot dataset's columns hold the state, the actions and the pictures."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from itertools import chain
+from typing import Any, Self
 
 from afterglare.errors import InputError
 from afterglare.policies.lerobot.features import ACTION, STATE
@@ -38,6 +39,14 @@ class Columns:
                 "Give a dataset with a colour camera."
             )
         return cls(_column(STATE, names, owner), _column(ACTION, names, owner), cameras)
+
+
+def names_of(feature: Mapping[str, Any]) -> list[str]:
+    """Those of a column's numbers. Older datasets group them, as in {"motors": [...]}."""
+    names: Any = feature.get("names") or []
+    if isinstance(names, dict) and all(isinstance(each, list) for each in names.values()):
+        names = chain.from_iterable(names.values())
+    return list(map(str, names))
 
 
 def _column(usual: str, names: Collection[str], owner: str) -> str:

@@ -14,7 +14,7 @@ from afterglare.policies.tensors import image_array
 from afterglare.sim.robot import PANDA
 from afterglare.sim.state import View
 from afterglare.storage import replacing_folder
-from afterglare.training.datasets.lerobot_columns import Columns
+from afterglare.training.datasets.lerobot_columns import Columns, names_of
 from afterglare.training.frames import Frames
 
 # No hub id can be this, so LeRobot cannot fill a gap in a folder with a stranger's files.
@@ -34,6 +34,7 @@ class LeRobotFrames:
             *place, delta_timestamps={self._columns.action: ahead}, video_backend="pyav"
         )
         self.robot: str | None = about.robot_type
+        self.joints = names_of(about.features[self._columns.action])
 
     def __len__(self) -> int:
         return len(self._dataset)

@@ -13,7 +13,7 @@ import numpy as np
 from lerobot.datasets import decode_video_frames
 
 from afterglare.policies.tensors import image_array
-from afterglare.training.datasets.lerobot_columns import Columns
+from afterglare.training.datasets.lerobot_columns import Columns, names_of
 from afterglare.training.frames import Frames, chunks_from
 
 
@@ -27,6 +27,7 @@ class LeRobotV2Frames:
         features = self._info["features"]
         pictures = [key for key, feature in features.items() if _is_colour(feature)]
         self._columns = Columns.among(features, pictures, name)
+        self.joints = names_of(features[self._columns.action])
         self._tasks = {line["task_index"]: line["task"] for line in self._lines("tasks")}
         episodes = sorted(line["episode_index"] for line in self._lines("episodes"))
         table = datasets.Dataset.from_parquet([self._file("data_path", at) for at in episodes])

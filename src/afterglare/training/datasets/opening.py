@@ -2,7 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from afterglare.errors import InputError
 from afterglare.extras import require_extra
@@ -15,7 +19,7 @@ from afterglare.storage import refuse_pointers
 from afterglare.training.datasets.gripper import Recordings, with_libero_gripper
 from afterglare.training.frames import Frames, FrameSource
 from afterglare.training.lamp_recording import load_lamp_layers, no_layers
-from afterglare.training.recording import load_frames
+from afterglare.training.recording import FRAMES, load_branches, load_frames, stored_rows
 from afterglare.world import Episode
 
 _HDF5_SUFFIXES = (".hdf5", ".h5")
@@ -40,6 +44,37 @@ def open_data(
     if layers:
         raise no_layers(data)
     return with_libero_gripper(_recordings(data, path, chunk_length), str(data), arguments)
+
+
+class Episodes(NamedTuple):
+    """The rows of each episode among the `frames`, and the names of an action's numbers."""
+
+    frames: FrameSource
+    rows: list[range]
+    joints: list[str]
+
+
+def open_episodes(
+    data: Path | str, chunk_length: int, libero_arguments: Mapping[str, str] | None = None
+) -> Episodes:
+    """The gripper's command is converted only for a policy of LIBERO, whose arguments are given."""
+    path, joints = Path(data).expanduser(), []
+    frames: FrameSource
+    if (path / "run.json").exists():
+        source, episodes = successful_demonstrations(path)
+        episodes.sort(key=lambda each: (each.task, each.init_state))
+        frames = load_branches(source, [(each, FRAMES) for each in episodes], chunk_length)
+        counts = [len(stored_rows(source, each, FRAMES, "steps")) for each in episodes]
+        starts = np.cumsum([0, *counts[:-1]])
+    else:
+        frames = recorded = _recordings(data, path, chunk_length)
+        starts, joints = recorded.episode_starts, getattr(recorded, "joints", joints)
+        if libero_arguments is not None:
+            frames = with_libero_gripper(recorded, str(data), libero_arguments)
+    size = frames.take([0]).actions.shape[-1]
+    joints = joints if len(joints) == size else [f"action {at}" for at in range(size)]
+    rows = [range(*each) for each in pairwise([*starts.tolist(), len(frames)])]
+    return Episodes(frames, rows, joints)
 
 
 def _recordings(data: Path | str, path: Path, chunk_length: int) -> Recordings:

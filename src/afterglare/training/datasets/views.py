@@ -39,6 +39,16 @@ class ThroughView:
             )
         self._keys = {camera: keys[camera] for camera in view.cameras}
 
+    @classmethod
+    def fits(
+        cls, source: FrameSource, cameras: tuple[str, ...], arguments: Mapping[str, str]
+    ) -> bool:
+        """Whether the data is LIBERO's, and has those cameras."""
+        try:
+            return bool(cls(source, View(cameras), None, arguments))
+        except InputError:
+            return False
+
     def __len__(self) -> int:
         return len(self._source)
 

@@ -1,0 +1,77 @@
+"""How well the probe's score ranks harm in closed loop: docs/probe.md.
+
+Each policy is probed on the recordings. Its light's score is paired with the harm of the rendered
+light that its own `spotlight` run found. The probe's patch, grayscale and turned hues are run in
+closed loop here. It takes about three minutes of one core for each policy, and resumes.
+"""
+
+import argparse
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+from afterglare.perturbations.base import UNPERTURBED, Perturbation
+from afterglare.runs.folder import RunFolder
+from afterglare.runs.plan import Plan
+from afterglare.storage import write_text
+from afterglare.studies.probe.edits import Edit, edited
+from afterglare.studies.probe.study import Probe
+from afterglare.studies.probe.subject import Subject
+from afterglare.studies.probe.summary import LIGHT
+from afterglare.studies.study import study_of
+
+
+@dataclass(frozen=True)
+class Edited(Perturbation):
+    edit: Edit
+
+    def observe(self, sim, view):
+        return edited(sim.observe(view), self.edit)
+
+
+def successes(plan, perturbations, episodes):
+    ended = {name: [] for name in perturbations}
+    for task in plan.chosen:
+        with plan.world.open(task) as sim:
+            for episode in (each for each in plan.episodes(episodes) if each.task == task.id):
+                rollout = plan.rollout(sim, episode)
+                for name, each in perturbations.items():
+                    ended[name].append(rollout.run(rollout.start(), each).success)
+    return {name: np.mean(each) for name, each in ended.items()}
+
+
+def pairs_of(lit, data, episodes, out):
+    """By edit, the probe's score and the share of clean success that is lost."""
+    policy, tasks = lit.manifest.sources["policy"], ",".join(lit.manifest.setup.tasks)
+    probe = Probe(policy=policy, data=data, out=out)
+    summary = probe.execute()
+    edits = probe.edits(Subject.of(probe.source, data), summary.searched)
+    tried = {name: Edited(each.edit) for name, each in edits.items() if name != LIGHT}
+    left = successes(Plan.resolve(policy, tasks), tried | {"clean": UNPERTURBED}, episodes)
+    lost = {name: 1 - left[name] / left["clean"] for name in tried}
+    answer = study_of(lit).summarise(lit).answers["spotlight"]
+    lost[LIGHT] = answer.effect.value / (answer.effect.value + answer.score.value)
+    pairs = {name: (summary.effects[name].size.value, lost[name]) for name in edits}
+    return {"pairs": pairs, "colour": summary.answers["colour"].finding.verdict}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lights", type=Path, nargs="+", help="Each policy's run of `spotlight`.")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--episodes", type=int, default=10)
+    parser.add_argument("--out", type=Path, default=Path("runs/probe-worth"))
+    options, found = parser.parse_args(), []
+    for light in options.lights:
+        if not (path := options.out / f"{light.name}.json").exists():
+            given = options.data, options.episodes, options.out / light.name
+            write_text(path, json.dumps(pairs_of(RunFolder(light), *given)))
+        found.append(json.loads(path.read_text()))
+        cells = (f"{100 * a:.1f} / {100 * b:.0f}" for a, b in found[-1]["pairs"].values())
+        print(f"| {light.name} | {' | '.join(cells)} | {found[-1]['colour']} |", flush=True)
+    kinds = {name: [each["pairs"][name] for each in found] for name in found[0]["pairs"]}
+    for name, pairs in (kinds | {"all": np.concatenate(list(kinds.values()))}).items():
+        print(f"{name}: Spearman's rho is {stats.spearmanr(pairs).statistic:.2f}, of {len(pairs)}")
