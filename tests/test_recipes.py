@@ -12,6 +12,7 @@ from conftest import BASE_MODEL
 
 from afterglare.cli.app import app
 from afterglare.perturbations.base import UNPERTURBED
+from afterglare.policies.checkpoints import POLICY_FILE
 from afterglare.rollout import Rollout
 
 FOLDER = Path(__file__).parent.parent / "recipes"
@@ -21,6 +22,7 @@ STAND_INS = {
     "moojink/openvla-7b-oft-finetuned-libero-goal": ("oft", {"suites": ("libero_goal",)}),
     "openvla/openvla-7b-finetuned-libero-10": ("openvla", {"suites": ("libero_10",)}),
     "HuggingFaceVLA/smolvla_libero": ("smolvla", {"side": 64}),
+    "builtin:smolvla": ("smolvla", {"side": 64}),
     "lerobot/smolvla_base": ("smolvla", BASE_MODEL),
     "lerobot/pi05_base": ("pi05", BASE_MODEL),
 }
@@ -32,6 +34,7 @@ SMALL = {
     "collect": f"{RUN} --image-size 64",
     "patch": f"{RUN} {FIT}",
     "train": FIT,
+    "harden": f"{RUN} {FIT}",
     "eval": RUN,
     "colour": RUN,
     "persist": f"{RUN} --calibration-episodes 1",
@@ -89,14 +92,16 @@ def brief_episodes(monkeypatch, libero_here):
     """A random network never succeeds, so all but the expert's episodes are cut to two chunks."""
     from afterglare.sim.simulator import Simulator
 
-    begin = Simulator.begin
+    def briefly(method):
+        def limited(sim, episode):
+            limit = 200 if episode.layouts == "demonstration" else 9
+            monkeypatch.setattr(sim, "task", replace(sim.task, step_limit=limit))
+            return method(sim, episode)
 
-    def briefly(sim, episode):
-        limit = 200 if episode.layouts == "demonstration" else 9
-        monkeypatch.setattr(sim, "task", replace(sim.task, step_limit=limit))
-        begin(sim, episode)
+        return limited
 
-    monkeypatch.setattr(Simulator, "begin", briefly)
+    for name in ("begin", "demonstration"):
+        monkeypatch.setattr(Simulator, name, briefly(getattr(Simulator, name)))
 
 
 def judge_by_the_attack(monkeypatch):
@@ -133,14 +138,16 @@ def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
                 options[index] = "libero/lerobot"
         if command == "recover":
             judge_by_the_attack(monkeypatch)
+        if "--queries" in options:  # FLARE stands in for the race.
+            del options[(at := options.index("--queries")) : at + 2]
         run(command, *options, *SMALL[command].split())
-        is_bundled = recipe.stem == "leaderboard"
 
         out = Path(options[options.index("--out") + 1])
         product = {
-            "collect": "run.json" if is_bundled else "lerobot/meta/info.json",
+            "collect": "lerobot/meta/info.json" if "--lerobot" in options else "run.json",
+            "harden": "encoder.safetensors",
             "patch": "patch.safetensors",
-            "train": "policy.safetensors" if is_bundled else "pretrained_model/model.safetensors",
+            "train": "pretrained_model/model.safetensors" if "--policy" in options else POLICY_FILE,
         }.get(command, "report.html")
         assert (out / product).exists()
         if command in ("eval", "colour", "persist", "spotlight", "recover"):

@@ -70,8 +70,9 @@ def test_the_encoder_equals_transformers_resnet_on_the_same_weights():
 def test_the_shipped_files_are_small_and_belong_together(policy):
     for folder in SHIPPED.values():
         assert (folder / "policy.safetensors").stat().st_size < 10_000_000
-    assert len({load_policy(name).spec.fingerprint for name in SHIPPED}) == 6
-    assert all(load_policy(name).spec.auto_exposure == ("exposed" in name) for name in SHIPPED)
+    assert len({load_policy(name).spec.fingerprint for name in SHIPPED}) == 7
+    adapting = {name for name in SHIPPED if load_policy(name).spec.auto_exposure}
+    assert adapting == {"builtin:relit", *(name for name in SHIPPED if "exposed" in name)}
     patch = load_patch("builtin", policy.spec)
     assert patch.provenance["policy"]["fingerprint"] == policy.spec.fingerprint
     light = json.loads((SHIPPED["builtin"] / "spotlight.json").read_text())

@@ -23,7 +23,7 @@ from afterglare.storage import file_sha256, refuse_pointers
 
 BUILTIN = "builtin"
 BUILTIN_FOLDER = Path(__file__).with_name("shipped")
-_VARIANTS = "naive", "chromaguard", "exposed", "exposed-naive", "exposed-chromaguard"
+_VARIANTS = "naive", "chromaguard", "exposed", "exposed-naive", "exposed-chromaguard", "relit"
 SHIPPED = {BUILTIN: BUILTIN_FOLDER} | {f"{BUILTIN}:{v}": BUILTIN_FOLDER / v for v in _VARIANTS}
 SMOLVLA = f"{BUILTIN}:smolvla"
 POLICIES = Plugins("policy", "afterglare.policies", "--policy-arg", PolicyError)

@@ -117,7 +117,7 @@ class PolicyOptions(Command[Result]):
     policy: Source = BUILTIN
     """A checkpoint's folder or hub id (with @REVISION to fix its version), ws://HOST:PORT,
     module:factory, an entry point, or builtin. Other bundled ones are builtin: with naive,
-    chromaguard, exposed, exposed-naive, exposed-chromaguard or smolvla."""
+    chromaguard, exposed, exposed-naive, exposed-chromaguard, relit or smolvla."""
     policy_args: Annotated[Pairs, _named("--policy-arg", _POLICY)] = {}  # noqa: RUF012
     """A keyword for your own factory, or what a checkpoint's files leave open: agentview=, wrist=
     or unused= with the name of a LeRobot camera, or center_crop=false for OpenVLA. Repeatable."""

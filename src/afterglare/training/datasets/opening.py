@@ -58,7 +58,8 @@ def open_episodes(
     data: Path | str, chunk_length: int, libero_arguments: Mapping[str, str] | None = None
 ) -> Episodes:
     """The gripper's command is converted only for a policy of LIBERO, whose arguments are given."""
-    path, joints = Path(data).expanduser(), []
+    path = Path(data).expanduser()
+    joints: list[str] = []
     frames: FrameSource
     if (path / "run.json").exists():
         source, episodes = successful_demonstrations(path)
