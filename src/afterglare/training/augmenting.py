@@ -19,7 +19,7 @@ _WORST_OF = 4
 class Augmenting:
     """In the second half of training, each frame gets the worst of `worst_of` draws.
 
-    Lights of one that `evolves` come from an `Evolution`, which the loop keeps.
+    With `evolves`, the lights come from an `Evolution`, which the training loop keeps.
     """
 
     change: ColourJitter | Beams | Relighting | None = None

@@ -123,7 +123,7 @@ def _require_sizes(policy: Any, first: Frames) -> None:
 def _as_shown(frames: FrameSource, policy: Policy, as_recorded: bool) -> FrameSource:
     spec, recorded = policy.spec, list(frames.take([0]).images)
     if as_recorded:
-        names = matched_cameras(spec.cameras, recorded, {})
+        names = matched_cameras(spec.cameras, recorded, spec.args)
     elif ThroughView.fits(frames, spec.cameras, spec.args):
         view = View(spec.cameras, spec.image_size)
         return ThroughView(frames, view, spec.early_resize, spec.args)
