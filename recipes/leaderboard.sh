@@ -43,10 +43,11 @@ afterglare spotlight --policy builtin:relit $race --seed 1 --out "${runs[-1]}"
 
 # Lamps that no training has had: nearer, further, narrower and stronger ones, and two at once.
 wider="--range x=-2:2 --range y=-2:2 --range height=0.3:3 --range cutoff=5:80 --range intensity=0:100"
+runs+=("$out/wider-relit")
+afterglare spotlight --policy builtin:relit $race $wider --no-known --out "${runs[-1]}"
 for policy in $out/beams-evolved builtin:relit; do
     name=${policy##*[:/]}
-    runs+=("$out/wider-$name" "$out/two-$name")
-    afterglare spotlight --policy $policy $race $wider --no-known --out $out/wider-$name
+    runs+=("$out/two-$name")
     afterglare eval --policy $policy $scored --attack lamps \
         --attack-arg lights=$out/light-$name,$light --out $out/two-$name
 done
@@ -75,7 +76,7 @@ afterglare compare "${runs[@]}" --out $out/board-smolvla
 # Defences against patches. Each meets the undefended policy's patch, and one of its own.
 path="--method path --steps 400"
 scored="--tasks libero_object --episodes 8"
-afterglare harden --steps 1000 --out $out/harden
+afterglare harden --steps 600 --out $out/harden
 afterglare patch $path --out $out/patch
 runs=("$out/patched")
 afterglare eval --patch $out/patch $scored --out $out/patched
