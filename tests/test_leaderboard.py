@@ -47,6 +47,7 @@ def test_only_attacks_that_were_allowed_the_same_share_a_column():
         own = [each for each in columns if each.condition == "worst"]
         assert [list(each.rates) for each in own] == [["dazzled"], ["driver"]]
         assert own[0].title != own[1].title
+        assert ["other ranges" in each.title for each in own] == [False, "ranges" in other]
 
 
 def test_seeds_are_pooled_under_a_label_and_tested_against_named_baselines(command):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from afterglare.errors import InputError
 from afterglare.perturbations.known import KNOWN, KNOWN_PATCH
-from afterglare.perturbations.spotlight import SPOTLIGHT_FILE, load_spotlight_attack
+from afterglare.perturbations.spotlight import MOVING_RANGES, SPOTLIGHT_FILE, load_spotlight_attack
 from afterglare.report.answers import COLOUR
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.manifest import BANK
@@ -230,10 +230,12 @@ def _threat(part: RunFolder, kind: str, audit: Mapping[str, Any]) -> tuple[Any, 
         budget = f"{episodes:g} episodes" if episodes else f"{made.get('trials')} lights"
         search = [settings.get(key) for key in _LIGHT_SEARCH]
         tried = bool(manifest.analysis.get("known"))
-        return [search, budget, tried and bank], f"{settings['method']}, {budget}"
+        is_usual = all(tuple(e) == MOVING_RANGES[name] for name, e in settings["ranges"].items())
+        words = [settings["method"], budget, *["other ranges"] * (not is_usual)]
+        return [search, budget, tried and bank], ", ".join(words)
     if audit.get("threat_model") and part.path.name != OWN_PART and kind not in audit:
-        words = f"threat model {audit['threat_model']}, {audit['size']}"
-        return [words, part.path.name], words
+        model = f"threat model {audit['threat_model']}, {audit['size']}"
+        return [model, part.path.name], model
     tried = bool(settings.get("known"))
     if FOUND in manifest.analysis:
         return [settings["attack"], settings.get("search_budget"), tried and bank], "searched"
