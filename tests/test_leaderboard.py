@@ -50,6 +50,13 @@ def test_only_attacks_that_were_allowed_the_same_share_a_column():
         assert ["other ranges" in each.title for each in own] == [False, "ranges" in other]
 
 
+def test_a_transferred_attack_has_a_column_under_the_name_of_the_policy_that_it_was_made_for():
+    api.spotlight(policy="toy:Dazzled", **SEARCH, out="a")
+    api.spotlight(policy="toy:Driver", **SEARCH, seed=1, transfer="a", out="b")
+    found = headlines(api.compare(["a", "b"], out="both"))
+    assert found["Spotlight made for dazzled"] == ["dazzled", "driver"]
+
+
 def test_seeds_are_pooled_under_a_label_and_tested_against_named_baselines(command):
     Path("lamp.json").write_text(
         json.dumps(

@@ -147,7 +147,8 @@ def _add(reading: Reading, part: RunFolder, audit: Mapping[str, Any]) -> None:
                 named = _given_name(part) if name in (ADVERSARIAL, RANDOM) else ""
                 attack = kind if condition in (ADVERSARIAL, RANDOM, TRANSFER) else None
                 column = Column(suite, condition, attack, _hash(made), exposure, named)
-                reading.figures.append(Figure(column, draw, trials(name), is_own))
+                made_for_it = is_own and name != TRANSFER
+                reading.figures.append(Figure(column, draw, trials(name), made_for_it))
         if is_own:
             allowed, words = _threat(part, str(kind), audit)
             column = Column(suite, WORST, kind, _hash(allowed), exposure, words)
