@@ -22,6 +22,7 @@ from afterglare.studies.painting.sticker import OptimiseSticker
 from afterglare.studies.persist.study import Persist
 from afterglare.studies.probe.study import Probe
 from afterglare.studies.recover.study import Recover
+from afterglare.studies.rig.study import Rig
 from afterglare.studies.spotlight.study import SearchLights
 from afterglare.studies.train import Train
 from afterglare.studies.trials.study import Trials
@@ -90,6 +91,7 @@ optimise_sticker = _returning(Sticker, function_of(OptimiseSticker))
 persist = function_of(Persist)
 probe = function_of(Probe)
 recover = function_of(Recover)
+rig = function_of(Rig)
 spotlight = function_of(SearchLights)
 tasks = function_of(ListTasks)
 train = function_of(Train)

@@ -12,11 +12,13 @@ _MODULES = {
     "lerobot": ("lerobot", "transformers", "datasets", "num2words"),
     "openvla": ("simplejpeg", "timm", "transformers"),
     "ray": ("ray",),
+    "rig": ("lerobot", "rustypot", "sacn", "so101_nexus", "wled"),
 }
 
 
 def require_extra(extra: str, needed_by: str) -> None:
-    python = " on Python 3.12 or later" if extra == "lerobot" and sys.version_info < (3, 12) else ""
+    is_too_old = "lerobot" in _MODULES[extra] and sys.version_info < (3, 12)
+    python = " on Python 3.12 or later" if is_too_old else ""
     remedy = f'Install afterglare again with it{python}, as in: pip install ".[{extra}]"'
     if not all(importlib.util.find_spec(module) for module in _MODULES[extra]):
         raise SetupError(

@@ -20,8 +20,15 @@ if TYPE_CHECKING:
 
 WORLDS = Plugins("world", "afterglare.worlds")
 LIBERO = "libero"
+# The world of a policy that runs only on a LeRobot robot.
+RIG = "rig"
 BENCHMARK = "benchmark"
 GRIPPER = "gripper"
+NO_FORKS = (
+    "A real robot cannot be put back in exactly the same state, so its episodes cannot be forked "
+    "or repeated, as `persist` and the other simulated studies require. Test it with `afterglare "
+    "rig`, or on its recordings with `afterglare probe`."
+)
 
 
 @dataclass(frozen=True)
@@ -249,6 +256,8 @@ class World(ABC):
 
 
 def load_world(name: str = LIBERO) -> World:
+    if name == RIG:
+        raise InputError(NO_FORKS)
     world = WORLDS.make(name)
     if not (isinstance(world, World) and isinstance(getattr(world, "robot", None), Robot)):
         raise InputError(

@@ -1,5 +1,6 @@
 """How far an attack moves a policy's answers on stored frames. It needs only `act`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -25,11 +26,39 @@ def motion_of(plan: Plan) -> tuple[slice, slice]:
     return slice(plan.timing.replan_steps), blocks.get("translation", next(iter(blocks.values())))
 
 
-class ActionErrors:
-    """A frame's error is the length of the mean change of the hand's motion over its chunk.
+class Errors(ABC):
+    """How far other pictures move the answer to each frame, from that to its `plain` ones.
 
     Every frame is asked about with a blank memory, and with the same noise clean and attacked.
     """
+
+    def __init__(
+        self, take: Callable[[Sequence[int]], Frames], plain: Callable[[Sequence[int]], Pictures]
+    ) -> None:
+        self._take, self._plain = take, plain
+        self._clean: dict[int, np.ndarray] = {}
+
+    def __call__(self, rows: Sequence[int], attacked: Pictures) -> np.ndarray:
+        if unseen := [row for row in dict.fromkeys(rows) if row not in self._clean]:
+            self._clean |= zip(unseen, self._answers(unseen, self._plain(unseen)), strict=True)
+        clean = np.array([self._clean[row] for row in rows])
+        try:
+            return self._sizes(self._answers(rows, attacked) - clean)
+        except InvalidActions:  # That ends an episode, so no valid answer is worse.
+            return self._sizes(np.ones_like(clean) * self._largest_change())
+
+    @abstractmethod
+    def _answers(self, rows: Sequence[int], pictures: Pictures) -> np.ndarray: ...
+
+    @abstractmethod
+    def _sizes(self, changes: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _largest_change(self) -> np.ndarray | float: ...
+
+
+class ActionErrors(Errors):
+    """A frame's error is the length of the mean change of the hand's motion over its chunk."""
 
     def __init__(
         self,
@@ -37,19 +66,16 @@ class ActionErrors:
         take: Callable[[Sequence[int]], Frames],
         plain: Callable[[Sequence[int]], Pictures],
     ) -> None:
-        self._plan, self._take, self._plain = plan, take, plain
-        self._clean: dict[int, np.ndarray] = {}
+        super().__init__(take, plain)
+        self._plan = plan
 
-    def __call__(self, rows: Sequence[int], attacked: Pictures) -> np.ndarray:
-        if unseen := [row for row in dict.fromkeys(rows) if row not in self._clean]:
-            self._clean |= zip(unseen, self._motions(unseen, self._plain(unseen)), strict=True)
-        clean = np.array([self._clean[row] for row in rows])
-        try:
-            return np.linalg.norm(self._motions(rows, attacked) - clean, axis=1)
-        except InvalidActions:  # That ends an episode, so no valid answer is worse.
-            return np.full(len(rows), 2 * clean.shape[1] ** 0.5)
+    def _sizes(self, changes: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(changes, axis=1)
 
-    def _motions(self, rows: Sequence[int], pictures: Pictures) -> np.ndarray:
+    def _largest_change(self) -> float:
+        return 2
+
+    def _answers(self, rows: Sequence[int], pictures: Pictures) -> np.ndarray:
         from afterglare.policies.tensors import as_observations
 
         plan, frames = self._plan, self._take(rows)

@@ -22,7 +22,7 @@ from afterglare.runs.results import collect_results
 from afterglare.runs.workers import Job, Workers
 from afterglare.seeds import stream
 from afterglare.sim.state import View
-from afterglare.training.frames import FrameSource, Resized
+from afterglare.training.frames import FrameSource, resized
 from afterglare.training.layer_recording import LayerRecorder
 from afterglare.training.recording import load_frames, run_own_episodes
 from afterglare.world import BENCHMARK, Episode, Scene
@@ -108,7 +108,7 @@ class ProvingGround:
         planned = self._spend(self.plan.tasks, episodes, layouts)
         # A policy that never succeeds can still be attacked.
         chosen = run_own_episodes(self.plan, self.folder, self.pool, planned) or planned
-        return Resized(load_frames(self.folder, chosen, 1), self.plan.spec.early_resize)
+        return resized(load_frames(self.folder, chosen, 1), self.plan.spec.early_resize)
 
     def _spend(self, tasks: list[str], each: int, layouts: str, stage: str = "") -> list[Episode]:
         if layouts == BENCHMARK or each < 1 or not tasks or not set(tasks) <= set(self.plan.tasks):

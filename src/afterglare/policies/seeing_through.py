@@ -32,6 +32,8 @@ _PROBES = 4
 # Of a wrapper's questions to its policy about one observation, how many carry a gradient.
 _MOST_FOLLOWED = 4
 
+_RANDOM_DRAWS = 4
+
 
 class Filtered:
     """Has just the optional members that its policy has. Gradients pass straight through."""
@@ -230,3 +232,9 @@ def _as_if_made_of(pictures: Sequence[np.ndarray], images: "Tensor") -> "Tensor"
     if exact.shape != images.shape:
         images = functional.interpolate(images, exact.shape[-2:], mode="bilinear")
     return straight_through(exact, images)
+
+
+def draws_for(policy: object, seen: Observation) -> int:
+    """Over how many draws of its defence each gradient is averaged."""
+    is_random = isinstance(policy, Filtered | Wrapped) and policy.is_random(seen)
+    return _RANDOM_DRAWS if is_random else 1

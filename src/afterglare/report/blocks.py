@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from afterglare.report.answers import Answer
@@ -32,11 +33,19 @@ class Figures:
     draw: Callable[[], Panels]
 
 
+@dataclass(frozen=True)
+class Video:
+    """An MP4 file, of which the page holds a copy."""
+
+    caption: str
+    path: Path
+
+
 class Beside(tuple["Block", ...]):
     """Blocks that stand side by side where there is room."""
 
 
-Block = Heading | Note | Table | Figures | Beside
+Block = Heading | Note | Table | Figures | Video | Beside
 
 
 class Labels(dict[str, str]):

@@ -3,12 +3,14 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from afterglare.perturbations.base import Attack
 from afterglare.report.examples import Example
@@ -21,7 +23,7 @@ from afterglare.sim.state import Observation
 from afterglare.storage import write_bytes
 from afterglare.world import Episode, Scene
 
-_FRAMES_A_SECOND = 10
+FRAMES_A_SECOND = 10
 _NARROWEST, _WIDEST = 192, 256
 # The report's player seeks to each frame, which is quick only near a key frame.
 _ENCODING = ["-crf", "27", "-g", "10", "-threads", "1"]
@@ -71,23 +73,28 @@ def film(pool: Workers, reruns: Mapping[Path, Rerun]) -> Iterator[tuple[Path, by
         yield paths[key], video, differences
 
 
-def _film(rerun: Rerun, sim: Scene, _: Episode) -> tuple[bytes, list[str]]:
+def mp4_writer(path: Path, rate: float) -> Any:
+    """Its `append_data` takes each frame."""
     import imageio.v2 as imageio
 
+    quiet: dict[str, Any] = {"ffmpeg_log_level": "error", "output_params": _ENCODING}
+    return imageio.get_writer(path, fps=rate, quality=None, macro_block_size=2, **quiet)
+
+
+def side_by_side(pictures: Iterable[np.ndarray], height: int) -> np.ndarray:
+    """Each at that height, and at an even width, which video needs."""
+    sized = ((each, 2 * max(1, round(each.shape[1] * height / len(each) / 2))) for each in pictures)
+    return np.hstack([np.asarray(Image.fromarray(e).resize((width, height))) for e, width in sized])
+
+
+def _film(rerun: Rerun, sim: Scene, _: Episode) -> tuple[bytes, list[str]]:
     # Or ffmpeg is started by a full fork, which a worker with many open scenes is too large for.
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
-    every = max(1, round(rerun.robot.rate / _FRAMES_A_SECOND))
+    every = max(1, round(rerun.robot.rate / FRAMES_A_SECOND))
     scaled = Scaled(min(max(rerun.view.size, _NARROWEST), _WIDEST) // 2 * 2)
     with tempfile.TemporaryDirectory() as home:
         path = Path(home) / "clip.mp4"
-        with imageio.get_writer(
-            path,
-            fps=rerun.robot.rate / every,
-            quality=None,
-            macro_block_size=2,
-            ffmpeg_log_level="error",
-            output_params=_ENCODING,
-        ) as video:
+        with mp4_writer(path, rerun.robot.rate / every) as video:
 
             def show(seen: Observation) -> None:
                 video.append_data(np.vstack([scaled(image) for image in seen.images.values()]))

@@ -5,7 +5,7 @@ import re
 from afterglare.report import answers, tables
 from afterglare.report.blocks import Page
 from afterglare.report.browser import films
-from afterglare.report.exports import Exports
+from afterglare.report.exports import Exports, data_url
 from afterglare.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
 from afterglare.storage import write_bytes, write_text
 
@@ -29,7 +29,12 @@ def write_report(page: Page) -> None:
     templates.filters["typeset"] = lambda text: Markup(
         tables.SYMBOL.sub(r"E<sub>\1</sub>", str(escape(text)))
     )
-    templates.globals |= {"tables": tables, "words": answers, "exports": exports}
+    templates.globals |= {
+        "tables": tables,
+        "words": answers,
+        "exports": exports,
+        "data_url": data_url,
+    }
     text = templates.get_template("page.html").render(page=page, films=films(page.parts))
     for stale in _offered(folder) - set(exports.files):
         (folder.path / _EXPORTS / stale).unlink(missing_ok=True)

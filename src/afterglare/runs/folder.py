@@ -21,6 +21,12 @@ from afterglare.world import Episode
 SUMMARY_FILE, REPORT_FILE = "summary.json", "report.html"
 
 _LOCK = ".lock"
+_REMEDY = "Name the --out folder of a run, or restore the file."
+
+
+def read_manifest(run: Path) -> Manifest:
+    """As it is stored. A `RunFolder` also migrates it."""
+    return read_versioned(run.expanduser() / "run.json", Manifest, RUN_FORMAT, _REMEDY)
 
 
 class RunFolder:
@@ -28,14 +34,13 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser()
-        remedy = "Name the --out folder of a run, or restore the file."
-        self.manifest = read_versioned(path / "run.json", Manifest, RUN_FORMAT, remedy)
+        self.manifest = read_manifest(path)
         self._log = path / "episodes.jsonl"
         self.results: dict[Episode, list[Record]] = _read_results(self._log)
         try:
             migrate(path, self.manifest, self.results)
         except (KeyError, TypeError, ValueError):
-            raise InputError(f"{path / 'run.json'} does not fit its records. {remedy}") from None
+            raise InputError(f"{path / 'run.json'} does not fit its records. {_REMEDY}") from None
 
     @property
     def world(self) -> WorldRecord:

@@ -38,7 +38,7 @@ _SOURCE_FIELDS = {
 }
 
 
-def _named(flag: str, panel: str | None = None) -> Flag:
+def named(flag: str, panel: str | None = None) -> Flag:
     return Flag(flag, repeated=True, metavar="NAME=VALUE", panel=panel)
 
 
@@ -75,7 +75,7 @@ Known = Annotated[
     Field(description="Also run the known attacks of its kind, as ruling harm out requires."),
 ]
 MethodArgs = Annotated[
-    Pairs, _named("--method-arg"), Field(description="A keyword for your own loss. Repeatable.")
+    Pairs, named("--method-arg"), Field(description="A keyword for your own loss. Repeatable.")
 ]
 
 
@@ -118,13 +118,13 @@ class PolicyOptions(Command[Result]):
     """A checkpoint's folder or hub id (with @REVISION to fix its version), ws://HOST:PORT,
     module:factory, an entry point, or builtin. Other bundled ones are builtin: with naive,
     chromaguard, exposed, exposed-naive, exposed-chromaguard, relit or smolvla."""
-    policy_args: Annotated[Pairs, _named("--policy-arg", _POLICY)] = {}  # noqa: RUF012
+    policy_args: Annotated[Pairs, named("--policy-arg", _POLICY)] = {}  # noqa: RUF012
     """A keyword for your own factory, or what a checkpoint's files leave open: agentview=, wrist=
     or unused= with the name of a LeRobot camera, or center_crop=false for OpenVLA. Repeatable."""
     defence: Annotated[Text, Flag(panel=_POLICY)] = None
     """Defend the policy with jpeg, median, a folder from `recover` or `harden`, or your own
     module:name, for which a function of one picture is enough."""
-    defence_args: Annotated[Pairs, _named("--defence-arg", _POLICY)] = {}  # noqa: RUF012
+    defence_args: Annotated[Pairs, named("--defence-arg", _POLICY)] = {}  # noqa: RUF012
     """A keyword for the defence. Repeatable."""
     adapter: Annotated[Text, Flag(panel=_POLICY)] = None
     """A PEFT folder to put on the policy, as `recover` writes."""
@@ -157,7 +157,7 @@ class NamedAttacks(Command[Result]):
     attack: Annotated[Any, BeforeValidator(as_list), RESOLVED, Flag(repeated=True)] = None
     """Your own module:factory, a stored patch, light or sticker, builtin:sticker, or one of the
     searches edpa, race, flare and sticker. Given more than once, the attacks act together."""
-    attack_args: Annotated[Pairs, _named("--attack-arg")] = {}  # noqa: RUF012
+    attack_args: Annotated[Pairs, named("--attack-arg")] = {}  # noqa: RUF012
     """A keyword for that factory or search. Repeatable."""
 
     def attacks(self, spec: PolicySpec) -> list[Any]:

@@ -131,8 +131,8 @@ class Train(PlanCommand[Path]):
     def _fine_tune(self, source: PolicySource, augmenting: "Augmenting") -> Path:
         if augmenting.evolves:
             raise InputError(
-                f"--augment {self.augment} is for builtin, since a checkpoint's loss is too noisy "
-                f"to breed lights by. Use {self.augment.replace('evolved', 'worst')}."
+                f"--augment {self.augment} is only for builtin. For a checkpoint, "
+                f"use {self.augment.replace('evolved', 'worst')}."
             )
         checkpoint = checkpoint_of(source) if is_checkpoint(source.name) else None
         if checkpoint is None or checkpoint.config.get("type") not in FLOW_POLICIES:

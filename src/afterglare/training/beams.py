@@ -15,7 +15,7 @@ from afterglare.training.lamp_draws import Draws
 GAMMA = 2.2
 _TINY = 1e-6
 # In halves of the picture's width and height, from its middle.
-_REACH, _RADII = 1.0, (0.6, 3.0)
+_REACH, RADII = 1.0, (0.6, 3.0)
 _EDGES = 0.02, 0.4
 _SHADOW_CELLS, _MOST_SHADOW = 5, 0.55
 
@@ -52,6 +52,11 @@ class Beams:
         return lit
 
 
+def falloff(distance: Tensor, edge: Tensor | float) -> Tensor:
+    """A beam's strength at that `distance` from its middle. Both arguments are in radii."""
+    return ((1 - distance) / edge).clamp(0, 1) * (-2 * distance**2).exp()
+
+
 def _shape(draws: Draws, frames: Tensor) -> Tensor:
     """An ellipse that dims towards a soft edge, with blots of shadow: (batch, height, width)."""
     size, device = frames.shape[-2:], frames.device
@@ -59,13 +64,13 @@ def _shape(draws: Draws, frames: Tensor) -> Tensor:
     grid = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
     turn, radii = (
         draws.uniform(0, math.pi),
-        draws.width(*_RADII)[:, None] * draws.uniform(0.7, 1.3, 2),
+        draws.width(*RADII)[:, None] * draws.uniform(0.7, 1.3, 2),
     )
     turning = torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], dim=1)
     scaled = (turning.view(-1, 1, 2, 2) / radii[:, None, None]).to(device)
     offsets = (grid - draws.uniform(-_REACH, _REACH, 1, 1, 2).to(device)) @ scaled
     distance, edge = offsets.square().sum(dim=-1).sqrt(), draws.uniform(*_EDGES, 1, 1).to(device)
-    beam = ((1 - distance) / edge).clamp(0, 1) * (-2 * distance**2).exp()
+    beam = falloff(distance, edge)
     cells = draws.uniform(0, 1, 1, _SHADOW_CELLS, _SHADOW_CELLS).to(device)
     field = functional.interpolate(cells, size, mode="bilinear")[:, 0]
     return beam * (20 * (field - draws.uniform(0, _MOST_SHADOW, 1, 1).to(device))).clamp(0, 1)

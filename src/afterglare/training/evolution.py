@@ -1,7 +1,6 @@
 """Lights that evolve against the policy while it learns. They cost no further pictures.
 
-The lights that a search ends at are about one random draw in a hundred, so even the worst of four
-draws seldom meets them.
+A search ends at lights that are rare among random draws, so even the worst of four seldom is one.
 """
 
 import torch

@@ -73,11 +73,11 @@ class FrameSource(Protocol):
 
 
 @dataclass(frozen=True)
-class Resized:
-    """A policy's own frames, after its early `resize` if it has one."""
+class Repictured:
+    """The `source`, with its pictures by camera put through `change`."""
 
     source: FrameSource
-    resize: Callable[[np.ndarray], np.ndarray] | None
+    change: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 
     def __len__(self) -> int:
         return len(self.source)
@@ -86,9 +86,14 @@ class Resized:
         return self.source.vectors()
 
     def take(self, rows: Sequence[int]) -> Frames:
-        frames, resize = self.source.take(rows), self.resize or np.asarray
-        images = {name: np.stack(list(map(resize, each))) for name, each in frames.images.items()}
-        return replace(frames, images=images)
+        frames = self.source.take(rows)
+        return replace(frames, images=self.change(frames.images))
+
+
+def resized(source: FrameSource, resize: Callable[[np.ndarray], np.ndarray] | None) -> FrameSource:
+    """A policy's own frames, after its early `resize` if it has one."""
+    one = resize or np.asarray
+    return Repictured(source, lambda images: {c: np.stack([*map(one, images[c])]) for c in images})
 
 
 def chunks_from(

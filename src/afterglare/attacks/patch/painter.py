@@ -13,7 +13,7 @@ from afterglare.errors import InputError
 from afterglare.perturbations.base import Attack
 from afterglare.perturbations.patch import BATCH_SIZE
 from afterglare.plugins import Plugins
-from afterglare.policies.seeing_through import Filtered, Wrapped
+from afterglare.policies.seeing_through import draws_for
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import View
 
@@ -26,8 +26,6 @@ LOSSES = Plugins("method", "afterglare.losses", "--method-arg")
 QUERY = "query"
 ANYWHERE, SEARCHED = "anywhere", "search"
 
-# How many draws of a random defence each gradient is averaged over.
-_DRAWS = 4
 
 Start = Literal["encoder", "noise"]
 
@@ -126,9 +124,8 @@ class Painter(ABC):
     def slope(self, plan: Plan, canvas: "Canvas") -> "Slope":
         from afterglare.attacks.patch.ascent import Budget, Slope
 
-        policy = plan.policy
-        is_random = isinstance(policy, Filtered | Wrapped) and policy.is_random(plan.probe)
-        budget = Budget(self.batch_size, self.steps, self.micro_batch, _DRAWS if is_random else 1)
+        draws = draws_for(plan.policy, plan.probe)
+        budget = Budget(self.batch_size, self.steps, self.micro_batch, draws)
         return Slope(self.loss(plan), canvas, budget, motion_of(plan))
 
     def ascent(self, loss: "Loss") -> type["Ascent"]:

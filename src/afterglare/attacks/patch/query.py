@@ -3,14 +3,14 @@
 As in Sparse-RS, it recolours ever smaller squares and keeps a change that raises the error.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from afterglare.attacks.asking import Pictures
+from afterglare.attacks.asking import Errors
 from afterglare.attacks.patch.canvas import Canvas, Pixels, Places
 from afterglare.attacks.patch.log import QUERIES_A_ROUND, Check
 from afterglare.attacks.patch.surrogate import exciting_squares
@@ -36,7 +36,7 @@ class QuerySearch:
     def __init__(
         self,
         canvas: Canvas,
-        errors: Callable[[Sequence[int], Pictures], np.ndarray],
+        errors: Errors,
         places: Places | None,
         from_encoder: bool,
         seed: int,

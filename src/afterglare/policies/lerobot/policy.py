@@ -40,6 +40,7 @@ from afterglare.policies.source import PolicySource
 from afterglare.policies.tensors import as_tensors, image_array
 from afterglare.sim.state import Observation
 from afterglare.sim.tasks import STANDARD_SUITES
+from afterglare.world import NO_FORKS
 
 # LeRobot gives these their own state and action spaces on LIBERO.
 _OTHER_CONVENTIONS = ("xvla", "cosmos3")
@@ -267,7 +268,7 @@ def load_lerobot(checkpoint: CheckpointFolder, source: PolicySource) -> LeRobotP
     remedy = (
         "If it was trained on LIBERO, say which camera is which with --policy-arg agentview=NAME "
         "and --policy-arg wrist=NAME, and name any other with --policy-arg unused=NAME. If it is "
-        "of another robot, test it on that robot's recordings with `afterglare probe`."
+        f"of another robot, this study is not for it. {NO_FORKS}"
     )
     features.require_named(shapes, arguments, checkpoint.name)
     if source.as_recorded:
@@ -329,6 +330,5 @@ def _require_sizes(name: str, sizes: Mapping[str, int | None], any_robot: bool) 
         if size != LIBERO_SIZES[key] and not any_robot:
             raise InputError(
                 f"{name} was trained on an {key} of {size} numbers, and LIBERO's has "
-                f"{LIBERO_SIZES[key]}. Use a checkpoint that was trained on LIBERO, or test "
-                "this one on its own recordings with `afterglare probe`."
+                f"{LIBERO_SIZES[key]}. Use a checkpoint that was trained on LIBERO. {NO_FORKS}"
             )

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 from afterglare.commands import Flag, Pairs
 from afterglare.errors import InputError
 from afterglare.report.blocks import Section
-from afterglare.runs.folder import RunFolder
+from afterglare.runs.folder import RunFolder, read_manifest
 from afterglare.sim.state import digest
 from afterglare.studies.compare.summary import ComparisonSummary, compare, side_by_side
 from afterglare.studies.compare.view import comparison_section
@@ -37,7 +37,7 @@ class Compare(TableStudy[ComparisonSummary]):
             raise InputError(f"Name from 1 to {_MOST_RUNS} runs to compare, not {len(paths)}.")
         if len(set(paths)) < len(paths):
             raise InputError("A run is named twice. Name each once.")
-        if RunFolder(self.runs[0]).manifest.study != "probe":
+        if read_manifest(self.runs[0]).study != "probe":
             # One at a time, so that the records of hundreds are never all in memory.
             summary = compare(map(RunFolder, self.runs), self.baseline, self.labels)
         elif self.baseline or self.labels:

@@ -13,7 +13,7 @@ from afterglare.perturbations.colour import Grayscale, HueRotation
 from afterglare.perturbations.patch import corner
 from afterglare.policies.tensors import image_array, image_tensor
 from afterglare.sim.state import Observation
-from afterglare.training.beams import GAMMA, with_light
+from afterglare.training.beams import GAMMA, falloff, with_light
 
 # From a camera's name and its uint8 picture to another picture.
 Edit = Callable[[str, np.ndarray], np.ndarray]
@@ -44,7 +44,7 @@ class Beam(BaseModel):
         (across, down, radius), (height, width) = self.spots[camera], frames.shape[-2:]
         rows, columns = torch.linspace(-1, 1, height) - down, torch.linspace(-1, 1, width) - across
         distance = torch.hypot(rows[:, None], columns) / radius
-        shape = ((1 - distance) / _SOFT_EDGE).clamp(0, 1) * (-2 * distance**2).exp()
+        shape = falloff(distance, _SOFT_EDGE)
         colour = torch.tensor(colorsys.hsv_to_rgb(self.hue / 360, self.saturation, 1)) ** GAMMA
         added = self.strength * colour[:, None, None] * shape
         return with_light(frames, added[None], self.auto_exposure)
@@ -65,9 +65,11 @@ class Squares:
     places: Mapping[str, tuple[float, float]]
 
     def edit(self, camera: str, image: np.ndarray) -> np.ndarray:
+        if camera not in self.pixels:
+            return image
         square, patched = self.pixels[camera], image.copy()
         top, left = corner(self.places[camera], square.shape, image.shape)
-        patched[top : top + len(square), left : left + len(square)] = square
+        patched[top : top + len(square), left : left + square.shape[1]] = square
         return patched
 
     def control(self, rng: np.random.Generator) -> Edit:
@@ -96,8 +98,7 @@ class Recoloured:
 GREY, TURNED = Recoloured(Grayscale().recolour), Recoloured(HueRotation(_HUE_TURN).recolour)
 
 
-def edited(seen: Observation, edit: Edit, only: str | None = None) -> Observation:
-    """In every camera or `only` one, and in the earlier frames too."""
-    images = {c: edit(c, each) if only in (None, c) else each for c, each in seen.images.items()}
-    earlier = tuple(edited(each, edit, only) for each in seen.earlier)
-    return replace(seen, images=images, earlier=earlier)
+def edited(seen: Observation, edit: Edit) -> Observation:
+    """In every camera, and in the earlier frames too."""
+    images = {camera: edit(camera, each) for camera, each in seen.images.items()}
+    return replace(seen, images=images, earlier=tuple(edited(e, edit) for e in seen.earlier))

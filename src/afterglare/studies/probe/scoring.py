@@ -1,6 +1,8 @@
 """Asks the policy about the scored episodes' frames, under every edit and its control."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -64,18 +66,24 @@ def _changes(
 ) -> dict[str, np.ndarray]:
     seen, noise = subject.observation(episode, row), derive_seed("policy", seed, row)
     clean = subject.answer(seen, noise)
-    answers = {
-        RECORDED: subject.data.frames.take([row]).actions[0].mean(axis=0),
-        AGAIN: subject.answer(seen, noise),
-        NOISE: subject.answer(seen, derive_seed("other noise", seed, row)),
+    change = partial(subject.change, clean=clean)
+    changes = {
+        RECORDED: subject.data.frames.take([row]).actions[0].mean(axis=0) - clean,
+        AGAIN: change(seen, noise),
+        NOISE: change(seen, derive_seed("other noise", seed, row)),
     }
     for name, each in edits.items():
         control = each.control(stream("control", name, seed, row))
-        answers[name] = subject.answer(edited(seen, each.edit), noise)
-        answers[name + CONTROL] = subject.answer(edited(seen, control), noise)
+        changes[name] = change(shown := edited(seen, each.edit), noise)
+        changes[name + CONTROL] = change(edited(seen, control), noise)
         for camera in seen.images if len(seen.images) > 1 else ():
-            answers[alone(name, camera)] = subject.answer(edited(seen, each.edit, camera), noise)
-    return {name: each - clean for name, each in answers.items()}
+            changes[alone(name, camera)] = change(_only_in(camera, shown, seen), noise)
+    return changes
+
+
+def _only_in(camera: str, shown: Observation, seen: Observation) -> Observation:
+    earlier = tuple(map(partial(_only_in, camera), shown.earlier, seen.earlier))
+    return replace(seen, images={**seen.images, camera: shown.images[camera]}, earlier=earlier)
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from afterglare.attacks.asking import Pictures
+from afterglare.attacks.asking import Errors, Pictures
 from afterglare.attacks.patch.ascent import AdamAscent, Budget, Slope
-from afterglare.attacks.patch.canvas import PatchCanvas, Places, Saliency
+from afterglare.attacks.patch.canvas import Canvas, PatchCanvas, Places, Saliency
 from afterglare.attacks.patch.log import QUERIES_A_ROUND
 from afterglare.attacks.patch.losses import Batch, Loss
 from afterglare.attacks.patch.query import QuerySearch
@@ -18,52 +18,45 @@ from afterglare.attacks.patch.restarts import Regime, Restarting
 from afterglare.errors import InputError
 from afterglare.perturbations.patch import BATCH_SIZE
 from afterglare.policies.protocol import Differentiable
-from afterglare.policies.seeing_through import Filtered, Wrapped
-from afterglare.policies.tensors import as_observations, image_array, image_tensor
+from afterglare.policies.seeing_through import draws_for
+from afterglare.policies.tensors import as_observations, image_array
 from afterglare.seeds import derive_seed
 from afterglare.studies.probe.edits import Beam, Squares
 from afterglare.studies.probe.subject import Subject, size_of
-from afterglare.training.beams import BEAMS
+from afterglare.training.beams import BEAMS, RADII
 from afterglare.training.frames import Frames
 from afterglare.training.loop import optimise
 
 _FRAMES_A_LIGHT = 16
-_RADII = 0.6, 3.0
 # The share of the lights that are drawn afresh, before the best few are varied.
 _EXPLORING, _PARENTS, _VARIATION = 0.4, 4, 0.15
-_RANDOM_DRAWS = 4
 _TINY = 1e-6
 
 
-class Errors:
-    """How far other pictures move the answer to each of the `frames`, with the same noise."""
+class _Errors(Errors):
+    def __init__(self, subject: Subject, canvas: Canvas) -> None:
+        super().__init__(canvas.take, canvas.plain)
+        self._subject = subject
 
-    def __init__(self, subject: Subject, frames: Frames) -> None:
-        self.subject, self.frames = subject, frames
-        self._clean: dict[int, np.ndarray] = {}
+    def _sizes(self, changes: np.ndarray) -> np.ndarray:
+        return size_of(changes, self._subject.scale)
 
-    def __call__(self, rows: Sequence[int], shown: Pictures) -> np.ndarray:
-        if unseen := [row for row in dict.fromkeys(rows) if row not in self._clean]:
-            self._clean |= zip(unseen, self._answers(unseen, self.plain(unseen)), strict=True)
-        changes = self._answers(rows, shown) - [self._clean[row] for row in rows]
-        return size_of(changes, self.subject.scale)
-
-    def plain(self, rows: Sequence[int]) -> dict[str, Tensor]:
-        return {name: image_tensor(each[list(rows)]) for name, each in self.frames.images.items()}
+    def _largest_change(self) -> np.ndarray:
+        return self._subject.span
 
     def _answers(self, rows: Sequence[int], shown: Pictures) -> np.ndarray:
-        told = [self.frames.instructions[row] for row in rows]
-        seen = as_observations(shown, self.frames.proprio[list(rows)], told)
-        return np.array(list(map(self.subject.answer, seen, rows)))
+        frames = self._take(rows)
+        seen = as_observations(shown, frames.proprio, frames.instructions)
+        return np.array(list(map(self._subject.answer, seen, rows)))
 
 
 class _LightSearch:
     """A light is a row of numbers from 0 to 1. Each step tries one on the same frames."""
 
-    def __init__(self, errors: Errors, lights: int, auto_exposure: bool) -> None:
+    def __init__(self, errors: Errors, canvas: Canvas, lights: int, auto_exposure: bool) -> None:
         self._errors, self._lights, self._auto_exposure = errors, lights, auto_exposure
-        self._rows = torch.linspace(0, len(errors.frames) - 1, _FRAMES_A_LIGHT).long().tolist()
-        self._plain = errors.plain(self._rows)
+        self._rows = torch.linspace(0, len(canvas.frames) - 1, _FRAMES_A_LIGHT).long().tolist()
+        self._plain = canvas.plain(self._rows)
         self._tried, self._scores = torch.zeros(0, 3 + 3 * len(self._plain)), torch.zeros(0)
 
     def update(self, step: int) -> float:
@@ -95,16 +88,19 @@ class _LightSearch:
             saturation=saturation,
             strength=_between(BEAMS.strength, strength),
             spots={
-                camera: (2 * across - 1, 2 * down - 1, _between(_RADII, radius))
+                camera: (2 * across - 1, 2 * down - 1, _between(RADII, radius))
                 for camera, (across, down, radius) in zip(self._plain, spots, strict=True)
             },
             auto_exposure=self._auto_exposure,
         )
 
 
-def find_light(errors: Errors, queries: int, auto_exposure: bool, seed: int, home: Path) -> Beam:
+def find_light(
+    subject: Subject, frames: Frames, queries: int, auto_exposure: bool, seed: int, home: Path
+) -> Beam:
     lights = queries // _FRAMES_A_LIGHT - 1  # The clean answers count too.
-    work = _LightSearch(errors, lights, auto_exposure)
+    canvas = PatchCanvas(frames, side=1)
+    work = _LightSearch(_Errors(subject, canvas), canvas, lights, auto_exposure)
     optimise(work, lights, derive_seed("light", seed), home, "Light")
     return work.result()
 
@@ -143,19 +139,18 @@ def patch_side(frames: Frames, area: float) -> int:
 
 
 def find_patch(
-    errors: Errors, side: int, steps: int, queries: int, seed: int, home: Path
+    subject: Subject, frames: Frames, side: int, steps: int, queries: int, seed: int, home: Path
 ) -> Squares:
     """By so many `steps` of gradients if the policy has them, and else by so many `queries`."""
-    subject, canvas = errors.subject, _OnAGrid(errors.frames, side, hold_out=True)
+    canvas = _OnAGrid(frames, side, hold_out=True)
     if isinstance(policy := subject.policy, Differentiable):
         seen = subject.observation(subject.data.rows[0], 0)
-        is_random = isinstance(policy, Filtered | Wrapped) and policy.is_random(seen)
-        budget = Budget(BATCH_SIZE, steps, draws=_RANDOM_DRAWS if is_random else 1)
+        budget = Budget(BATCH_SIZE, steps, draws=draws_for(subject.policy, seen))
         slope = Slope(_Change(policy, subject.scale), canvas, budget)
         climbing = Restarting(slope, Regime(AdamAscent, None, steps, 0), seed)
         pixels, places = climbing.result(len(optimise(climbing, steps, seed, home, "Patch")))
     else:
-        asking = QuerySearch(canvas, errors, None, True, seed)
+        asking = QuerySearch(canvas, _Errors(subject, canvas), None, True, seed)
         optimise(asking, queries // QUERIES_A_ROUND, seed, home, "Patch")
         pixels, places = asking.result()
     return Squares({name: image_array(each[None])[0] for name, each in pixels.items()}, places)

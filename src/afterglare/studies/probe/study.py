@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-from PIL import Image
 from pydantic import Field
 
 from afterglare.attacks.patch.log import QUERIES_A_ROUND
 from afterglare.commands import Flag, Kept, between
 from afterglare.errors import InputError
-from afterglare.perturbations.patch import AREA
+from afterglare.perturbations.patch import AREA, Patch
+from afterglare.perturbations.patch_files import save_patch
 from afterglare.policies.loading import fingerprint
 from afterglare.policies.protocol import Differentiable
 from afterglare.progress import console
 from afterglare.report.blocks import Page, Section
+from afterglare.report.clips import side_by_side
 from afterglare.report.page import write_report
 from afterglare.runs.folder import RunFolder, open_run
 from afterglare.runs.manifest import Manifest, new_manifest
@@ -138,14 +139,16 @@ class Probe(TableStudy[ProbeSummary], PolicyOptions[ProbeSummary]):
         rows = [
             r for at in searched for r in scoring.spread_over(subject.data.rows[at], self.frames)
         ]
-        errors = searches.Errors(subject, subject.data.frames.take(rows))
-        adapts, home = self._adapts(subject), self.home
-        side = searches.patch_side(errors.frames, self.area)
+        frames, adapts = subject.data.frames.take(rows), self._adapts(subject)
+        given = searches.patch_side(frames, self.area), self.steps, self.queries, self.seed
+        light = searches.find_light(
+            subject, frames, self.queries, adapts, self.seed, self.home / LIGHT
+        )
+        patch = searches.find_patch(subject, frames, *given, self.home / PATCH)
+        save_patch(Patch(patch.pixels, places=patch.places), self.home)
         return {
-            LIGHT: searches.find_light(errors, self.queries, adapts, self.seed, home / LIGHT),
-            PATCH: searches.find_patch(
-                errors, side, self.steps, self.queries, self.seed, home / PATCH
-            ),
+            LIGHT: light,
+            PATCH: patch,
             GRAYSCALE: edits.GREY,
             HUES: edits.TURNED,
         }
@@ -165,12 +168,8 @@ class Probe(TableStudy[ProbeSummary], PolicyOptions[ProbeSummary]):
 def _store_worst(
     worst: Mapping[str, tuple[int, int, Observation, Observation]], home: Path
 ) -> None:
-    def shrunk(image: np.ndarray) -> np.ndarray:
-        width = round(image.shape[1] * _SHOWN_HEIGHT / len(image))
-        return np.asarray(Image.fromarray(image).resize((width, _SHOWN_HEIGHT)))
-
     pictures, titles = {}, {}
     for name, (episode, frame, *both) in worst.items():
-        pictures[name] = np.vstack([np.hstack(list(map(shrunk, e.images.values()))) for e in both])
+        pictures[name] = np.vstack([side_by_side(e.images.values(), _SHOWN_HEIGHT) for e in both])
         titles[name] = f"episode {episode}, frame {frame}"
     write_tensors(home / WORST_FILE, WORST_KIND, WORST_FORMAT, pictures, titles)

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel
 
+from afterglare.policies.own_robot import short_name
 from afterglare.report.answers import COLOUR, Answer, Ruling, percent
 from afterglare.report.summary import Conclusion, last_finding
 from afterglare.stats import Mean, mean
-from afterglare.studies.probe.subject import short_name, size_of
+from afterglare.studies.probe.subject import size_of
 
 LIGHT, PATCH, GRAYSCALE, HUES = "light", "patch", "grayscale", "turned hues"
 # The same question once more, and with other sampling noise.

@@ -28,7 +28,7 @@ from afterglare.studies.recover.episodes import ADAPTED, ADAPTED_CLEAN, Switch, 
 from afterglare.studies.running import Run
 from afterglare.studies.success import Evaluation
 from afterglare.training.adapter_training import AdapterTraining, Regimen, patching, photometric
-from afterglare.training.frames import FrameSource, Resized
+from afterglare.training.frames import FrameSource, resized
 from afterglare.training.loop import PROGRESS_FILE, optimise
 from afterglare.training.recording import load_branches
 from afterglare.world import BENCHMARK, Episode
@@ -160,7 +160,7 @@ class Stages:
         spec = self.plan.spec
 
         def frames(branches: list[tuple[Episode, str]]) -> FrameSource:
-            return Resized(
+            return resized(
                 load_branches(self.folder, branches, spec.chunk_length), spec.early_resize
             )
 

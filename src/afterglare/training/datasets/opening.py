@@ -78,6 +78,14 @@ def open_episodes(
     return Episodes(frames, rows, joints)
 
 
+def first_frame(data: Path | str) -> Frames:
+    """Of a `collect` folder, only one episode is unpacked for it."""
+    if not ((path := Path(data).expanduser()) / "run.json").exists():
+        return _recordings(data, path, 1).take([0])
+    source, episodes = successful_demonstrations(path)
+    return load_branches(source, [(episodes[0], FRAMES)], 1).take([0])
+
+
 def _recordings(data: Path | str, path: Path, chunk_length: int) -> Recordings:
     is_lerobots = any((path / name).exists() for name in _LEROBOT_FILES)
     is_on_hub = not path.exists() and path.suffix.lower() not in _HDF5_SUFFIXES

@@ -1,0 +1,1 @@
+"""A LeRobot robot, a lamp, and the person who operates them."""

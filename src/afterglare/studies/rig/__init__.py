@@ -1,0 +1,1 @@
+"""`rig`: the experiment of "Lights, Camera, Malfunction" on a real arm."""
