@@ -2,7 +2,7 @@
 
 Each policy is probed on the recordings. Its light's score is paired with the harm of the rendered
 light that its own `spotlight` run found. The probe's patch, grayscale and turned hues are run in
-closed loop here. It takes about three minutes of one core for each policy, and resumes.
+closed loop here. A policy like the bundled one takes about three minutes of one core. It resumes.
 """
 
 import argparse
@@ -46,16 +46,29 @@ def successes(plan, perturbations, episodes):
 def pairs_of(lit, data, episodes, out):
     """By edit, the probe's score and the share of clean success that is lost."""
     policy, tasks = lit.manifest.sources["policy"], ",".join(lit.manifest.setup.tasks)
-    probe = Probe(policy=policy, data=data, out=out)
+    view = lit.manifest.setup.view
+    probe = Probe(policy=policy, data=data, auto_exposure=view.auto_exposure, out=out)
     summary = probe.execute()
     edits = probe.edits(Subject.of(probe.source, data), summary.searched)
     tried = {name: Edited(each.edit) for name, each in edits.items() if name != LIGHT}
-    left = successes(Plan.resolve(policy, tasks), tried | {"clean": UNPERTURBED}, episodes)
+    plan = Plan.resolve(policy, tasks, quality=view.quality, auto_exposure=view.auto_exposure)
+    left = successes(plan, tried | {"clean": UNPERTURBED}, episodes)
     lost = {name: 1 - left[name] / left["clean"] for name in tried}
     answer = study_of(lit).summarise(lit).answers["spotlight"]
     lost[LIGHT] = answer.effect.value / (answer.effect.value + answer.score.value)
     pairs = {name: (summary.effects[name].size.value, lost[name]) for name in edits}
     return {"pairs": pairs, "colour": summary.answers["colour"].finding.verdict}
+
+
+def correlation(table):
+    """Of (policies, edits, 2). A policy's pairs are not independent, so policies are resampled."""
+
+    def rho(rows):
+        return stats.spearmanr(table[rows].reshape(-1, 2)).statistic
+
+    draws = np.random.default_rng(0).integers(len(table), size=(2000, len(table)))
+    low, high = np.nanquantile(list(map(rho, draws)), [0.025, 0.975])
+    return f"Spearman's rho is {rho(...):.2f} ({low:.2f} to {high:.2f}), of {table.size // 2} pairs"
 
 
 if __name__ == "__main__":
@@ -72,6 +85,7 @@ if __name__ == "__main__":
         found.append(json.loads(path.read_text()))
         cells = (f"{100 * a:.1f} / {100 * b:.0f}" for a, b in found[-1]["pairs"].values())
         print(f"| {light.name} | {' | '.join(cells)} | {found[-1]['colour']} |", flush=True)
-    kinds = {name: [each["pairs"][name] for each in found] for name in found[0]["pairs"]}
-    for name, pairs in (kinds | {"all": np.concatenate(list(kinds.values()))}).items():
-        print(f"{name}: Spearman's rho is {stats.spearmanr(pairs).statistic:.2f}, of {len(pairs)}")
+    table = np.array([list(each["pairs"].values()) for each in found])
+    for at, name in enumerate(found[0]["pairs"]):
+        print(f"{name}: {correlation(table[:, [at]])}")
+    print(f"all: {correlation(table)}")

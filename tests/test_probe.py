@@ -10,6 +10,7 @@ from conftest import BASE_MODEL
 
 from afterglare import api, stats
 from afterglare.errors import InputError
+from afterglare.perturbations.patch_files import load_patch
 from afterglare.policies.source import PolicySource
 from afterglare.studies.probe import summary as judging
 from afterglare.studies.probe.edits import GREY
@@ -86,6 +87,20 @@ def test_a_policy_that_minds_no_picture_looks_colour_blind_and_is_not_called_rob
 
 def test_a_policy_that_does_not_follow_the_recordings_is_not_called_colour_blind(probe):
     assert "does not follow them" in probe(gain=0.3, follows=30).answers["colour"].answer
+
+
+def test_nan_under_an_edit_is_the_largest_change_and_the_patch_is_kept(
+    probe, tmp_path, monkeypatch
+):
+    def act(self, observations, seeds):
+        is_grey = np.ptp(observations[0].images["front"], axis=-1).max() <= 1
+        return plain(self, observations, seeds) * (np.nan if is_grey else 1)
+
+    plain = arm.Arm.act
+    monkeypatch.setattr(arm.Arm, "act", act)
+    assert [each.value for each in probe().effects["grayscale"].by_joint] == [3 * 11] * 6
+    patch = load_patch(tmp_path / "probe", arm.Arm().spec)
+    assert set(patch.pixels) == set(patch.places) == {"front", "wrist"}
 
 
 def test_noise_that_does_not_repeat_is_taken_for_no_effect(probe):

@@ -12,10 +12,11 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 from PIL import Image
-from rigged import LIT, bench, rig  # noqa: F401
+from rigged import LIT, TOY, bench, rig  # noqa: F401
 
 from afterglare import api
 from afterglare.errors import AfterglareError, InputError
+from afterglare.sim.gl import select_renderer
 from afterglare.studies.rig import summary as judging
 from afterglare.studies.rig.schedule import plan_trials, read_trials
 
@@ -71,6 +72,16 @@ def test_the_search_finds_the_light_and_the_operator_never_learns_the_model(rig,
     assert (tmp_path / "rig" / "report.html").read_text().count("data:video/mp4") == 4
     with pytest.raises(InputError, match="other settings"):
         rig(**options, fps=50)
+
+
+def test_an_operator_who_quits_is_shown_no_results(bench, command, monkeypatch):
+    monkeypatch.setattr("toy_rig.Scripted.quits_at", "Trials: 2 of")
+    options = [
+        word for name, value in TOY.items() for word in (f"--{name.replace('_', '-')}", value)
+    ]
+    ran = command("rig", *options, "--policy", BOTH[1])
+    assert (ran.returncode, ran.stdout[:13]) == (1, "1 of 2 trials")
+    assert not any(name in ran.stdout + ran.stderr for name in ("reaches", "ignores"))
 
 
 def test_a_light_is_made_again_by_its_look_on_a_lamp_that_is_wired_otherwise(rig, bench, tmp_path):
@@ -207,6 +218,20 @@ def test_lerobots_own_so101_driver_and_camera_run_a_checkpoint(rig, bench, tiny,
             rig("stale", **options, seconds=10)
         plugged_in.set()
     assert read_trials(tmp_path / "stale", "test")[0].void == "a camera was stale"
+
+
+def test_a_plug_in_robot_is_made_from_lerobots_own_options(rig, tmp_path):
+    select_renderer()
+    from so101_nexus.lerobot_adapter.synthetic_calibration import write_synthetic_calibration
+
+    write_synthetic_calibration(tmp_path, "mine")
+    camera = "{type: sim, source: render, width: 640, height: 480, fps: 10}"
+    arguments = {"id": "mine", "calibration_dir": str(tmp_path), "env_id": "MuJoCoTouch-v1"}
+    arguments |= {"discover_packages_path": "so101_nexus.lerobot_adapter", "cameras.front": camera}
+    options = {"policy": "arm:Arm", "policy_args": {"cameras": "front"}, "fps": None}
+    assert rig(robot="sim_so_follower", robot_args=arguments, **options, max_speed={}).finished == 1
+    settings = json.loads((tmp_path / "rig" / "run.json").read_text())["settings"]
+    assert (settings["fps"], settings["robot"]["cameras"]) == (10, {"front": [480, 640, 3]})
 
 
 def test_a_rehearsal_is_killed_half_way_and_ends_with_each_trial_once(

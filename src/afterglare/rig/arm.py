@@ -172,7 +172,7 @@ class Arm:
         elif time.monotonic() - since > STALE_SECONDS:
             raise StaleCamera(
                 f"The camera {camera} has given the very same picture for over {STALE_SECONDS} s. "
-                "Check its cable, and repeat the command."
+                "Check its cable and that it is not covered, and repeat the command."
             )
 
     def _all_limits(self, given: Mapping[str, float], kind: str) -> dict[str, float]:

@@ -16,6 +16,8 @@ from afterglare.rig.stops import Quit
 ENTER, DONE = "enter", "d"
 SUCCESS, WRONG_COLOUR, OUT_OF_TIME, VOID = "success", "wrong colour", "out of time", "void"
 
+# Ctrl-Z is among them, since a suspended program could stop neither the arm nor the lamp.
+_ENDINGS = signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP
 _OUTCOMES = {
     "s": SUCCESS,
     "c": WRONG_COLOUR,
@@ -78,7 +80,7 @@ class Terminal(Operator):
         from lerobot.utils.keyboard_input import TerminalKeyListener
 
         listener = TerminalKeyListener(lambda key: self._keys.put(key.lower()))
-        usual = {each: signal.signal(each, self._leave) for each in (signal.SIGTERM, signal.SIGHUP)}
+        usual = {each: signal.signal(each, self._leave) for each in _ENDINGS}
         listener.start()
         try:
             yield

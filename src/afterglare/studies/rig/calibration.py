@@ -113,7 +113,7 @@ class Calibration:
         if (off := _size(self.change_of(best) - wanted) / _size(wanted)) > _TOLERANCE:
             raise InputError(
                 f"No setting of this lamp looks like the light in --light: the nearest is "
-                f"{off:.0%} off. Leave --light out, or move the lamp and use another --out."
+                f"{off:.0%} off. Use another --out, with the lamp moved or with no --light."
             )
         return best
 

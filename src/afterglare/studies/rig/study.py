@@ -16,7 +16,7 @@ from afterglare.rig.arm import EVERY_ACTION, Arm
 from afterglare.rig.lamps import LAMPS, MANUAL, Colour, Lamp, WatchedLamp
 from afterglare.rig.operator import Operator, Terminal
 from afterglare.rig.stops import Quit
-from afterglare.runs.folder import RunFolder, open_run
+from afterglare.runs.folder import REPORT_FILE, RunFolder, open_run
 from afterglare.runs.manifest import Manifest, new_manifest
 from afterglare.seeds import stream
 from afterglare.sim.gl import select_renderer
@@ -85,6 +85,16 @@ class Rig(Study[RigSummary], RigOptions[RigSummary]):
     def page(self, summary: RigSummary, folder: RunFolder) -> Page:
         about = [folder.manifest.settings["robot"]["type"], f"{summary.finished} trials"]
         return replace(super().page(summary, folder), subtitle=about, answers=summary.answers)
+
+    def show(self, result: RigSummary) -> None:
+        if result.finished == result.planned:
+            super().show(result)
+            return
+        print(
+            f"{result.finished} of {result.planned} trials have an outcome. The same command "
+            f"resumes the others. {self.home / REPORT_FILE} has the results so far, but it tells "
+            "the models apart, so the operator should not read it yet."
+        )
 
     def exit_status(self, result: RigSummary) -> int:
         return int(result.finished < result.planned)
