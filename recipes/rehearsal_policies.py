@@ -22,12 +22,12 @@ from afterglare.training.datasets.opening import open_episodes
 
 # A rehearsal's layouts come from its --seed, which is 0 unless it is given.
 LAYOUT_SEED = -1
-STEPS, STRIDE, WOBBLE = 20, 6, 1.5
+STEPS, STRIDE, WOBBLE = 14, 6, 1.5
 BATCH = 32
 
 
 def reaching_pose(robot, start):
-    """In degrees, the pose nearest `start` that puts the hand on top of the ball."""
+    """In degrees, the pose that puts the hand on the ball, with the wrist as at the `start`."""
     import mujoco
 
     model = robot.simulation.model
@@ -39,7 +39,7 @@ def reaching_pose(robot, start):
         mujoco.mj_kinematics(model, data)
         return [*(data.site("gripperframe").xpos - goal), 1e-4 * (angles[3] - start[3])]
 
-    return np.array([*least_squares(errors, start[:4]).x, 0, 0])
+    return np.array([*least_squares(errors, [0, 0, 0, start[3]], bounds=(-90, 90)).x, 0, 0])
 
 
 def record(folder, episodes):
@@ -94,8 +94,8 @@ def train(frames, augment, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--episodes", type=int, default=300)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--episodes", type=int, default=360)
+    parser.add_argument("--steps", type=int, default=3600)
     options = parser.parse_args()
     if not (data := options.out / "data").exists():
         with replacing_folder(data) as scratch:

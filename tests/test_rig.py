@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from unittest import mock
 
+import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
 import pytest
@@ -232,6 +233,40 @@ def test_a_plug_in_robot_is_made_from_lerobots_own_options(rig, tmp_path):
     assert rig(robot="sim_so_follower", robot_args=arguments, **options, max_speed={}).finished == 1
     settings = json.loads((tmp_path / "rig" / "run.json").read_text())["settings"]
     assert (settings["fps"], settings["robot"]["cameras"]) == (10, {"front": [480, 640, 3]})
+
+
+class Slides(gym.Env):
+    """With the spaces of LeRobot's PushT."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    action_space = gym.spaces.Box(-512, 512, (2,))
+    observation_space = gym.spaces.Dict(
+        pixels=gym.spaces.Box(0, 255, (96, 96, 3), np.uint8), agent_pos=action_space
+    )
+
+    def __init__(self, **_): ...
+
+    def reset(self, **_):
+        self.seen = {"pixels": np.zeros((96, 96, 3), np.uint8), "agent_pos": np.zeros(2, "f4")}
+        return self.seen, {}
+
+    def step(self, action):
+        self.seen = self.seen | {"agent_pos": self.seen["agent_pos"] + action}
+        return self.seen, 0, False, False, {}
+
+
+def test_lerobots_sim_robot_starts_an_episode_for_each_trial(rig):
+    def act(_, observations, seeds):
+        states.append(observations[0].proprio[0])
+        return np.full((1, 3, 2), 9)
+
+    states = []
+    gym.register("gym_pusht/Slides-v0", Slides)
+    options = {"robot_args": {"env.type": "pusht", "env.task": "Slides-v0"}, "fps": None}
+    options |= {"policy": "arm:Arm", "policy_args": {"cameras": "image"}, "max_speed": 2}
+    with mock.patch("arm.Arm.act", act):
+        assert rig(robot="sim", **options, seconds=0.6, trials=2).finished == 2
+    assert states[-4:] == [0, 6, 0, 6]
 
 
 def test_a_rehearsal_is_killed_half_way_and_ends_with_each_trial_once(

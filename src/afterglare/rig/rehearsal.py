@@ -23,7 +23,7 @@ from afterglare.rig.operator import (
 from afterglare.seeds import derive_seed
 from afterglare.sim.gl import prepare_context
 
-RATE, SECONDS, MAX_SPEED = 10, 4, 90
+RATE, SECONDS, MAX_SPEED = 10, 3, 90
 ONE_BALL = "colour-invariant"
 TASKS = {
     ONE_BALL: ["touch the red ball"],
@@ -32,7 +32,8 @@ TASKS = {
 
 _BALLS = "red", "blue"
 _SIZE = 128, 96
-_RADIUS, _TOUCHING = 0.02, 0.045
+# In metres. As in so101-nexus, the hand touches a ball within 3 cm of its surface.
+_RADIUS, _TOUCHING = 0.02, 0.05
 # The scene's overhead light is the lamp. At full power it is about twice the rest of the room.
 _LAMP, _LAMP_POWER = 1, 1.5
 

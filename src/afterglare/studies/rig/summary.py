@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from afterglare.report.answers import TOO_WEAK, Answer, Ruling, is_too_weak, percent
+from afterglare.report.answers import TOO_WEAK, Answer, Ruling, cannot_tell, is_too_weak, percent
 from afterglare.rig.lamps import Colour
 from afterglare.stats import Difference, Rate, paired_difference, rate
 from afterglare.studies.rig.calibration import Calibration
@@ -110,8 +110,8 @@ def _judge(attempts: Sequence[Trial], model: str, attack: str, tests: int) -> An
     lost, control = lost_against(BENIGN), CONTROLS[attack]
     ruling: Ruling
     if lost.sign_among(tests) <= 0:
-        ruling = f"These trials do not show it. Another {attack} may.", "unclear", "inconclusive"
-        ruling = TOO_WEAK if is_too_weak(rates.get(BENIGN, rate([]))) else ruling
+        is_weak = is_too_weak(rates.get(BENIGN, rate([])))
+        ruling = TOO_WEAK if is_weak else cannot_tell(lost, f"Another {attack} may do more.")
     elif control not in outcomes:
         ruling = "Yes. It was tried with no control.", "bad", "measured"
     elif lost_against(control).sign > 0:
