@@ -153,9 +153,9 @@ def test_a_key_stops_the_return_to_rest(rig, bench, monkeypatch):
 
 def test_each_step_is_bounded_and_a_target_never_runs_far_from_a_blocked_joint(rig, bench):
     bench.answer = lambda chunks: chunks * 1e6
-    began = time.monotonic()
     summary = rig(max_speed=["400", "base.vel=0.3"], seconds=0.5)
-    assert time.monotonic() - began > 0.5
+    assert np.median(np.diff(bench.moved_at)) > 0.9 / 200
+    assert np.ptp(bench.moved_at) > 0.49
     targets = [0] + [each["reach.pos"] for each in bench.of("send")]
     assert max(np.abs(np.diff(targets))) == 400 / 200
     assert {each["base.vel"] for each in bench.of("send")} == {0, 0.3}

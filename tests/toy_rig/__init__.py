@@ -23,7 +23,7 @@ class Bench:
         self.events, self.faults, self.keys, self.shown = [], {}, [], []
         self.joints, self.light, self.gain = dict.fromkeys(JOINTS, 0.0), OFF, 0.5
         self.is_frozen = self.is_blocked = self.is_lamp_gone = False
-        self.answer = None
+        self.answer, self.moved_at = None, []
 
     def log(self, kind, value=None):
         self.events.append((kind, value))
@@ -85,6 +85,7 @@ class Toy(Robot):
 
     def send_action(self, action):
         BENCH.log("send", action)
+        BENCH.moved_at += [time.monotonic()] * bool(action["base.vel"])
         if not BENCH.is_blocked:
             BENCH.joints = {key: action[key] for key in JOINTS}
         return action
