@@ -1,6 +1,7 @@
 """`probe`, on a dataset that LeRobot wrote."""
 
 import json
+from dataclasses import replace
 
 import arm
 import numpy as np
@@ -83,6 +84,18 @@ def test_a_policy_that_minds_no_picture_looks_colour_blind_and_is_not_called_rob
     assert verdicts(summary) == ["inconclusive", "inconclusive", "ignores colour"]
     assert summary.effects["noise"].size.low > 0.3
     assert summary.effects["light"].size.value == 0
+
+
+def test_a_policy_that_needs_colour_but_cannot_tell_hues_apart_is_not_cleared(probe, monkeypatch):
+    def act(self, observations, seeds):
+        vivid = np.sort(observations[0].images["front"], axis=-1)[..., ::-1]
+        return plain(self, [replace(observations[0], images={"front": vivid})], seeds)
+
+    plain = arm.Arm.act
+    monkeypatch.setattr(arm.Arm, "act", act)
+    summary = probe()
+    assert summary.effects["grayscale"].size.low > 0.5
+    assert summary.answers["colour"].answer.startswith("It looks blind to hue")
 
 
 def test_a_policy_that_does_not_follow_the_recordings_is_not_called_colour_blind(probe):

@@ -63,7 +63,7 @@ class Probe(TableStudy[ProbeSummary], PolicyOptions[ProbeSummary]):
     def execute(self) -> ProbeSummary:
         from afterglare.studies.probe import scoring, searches
 
-        if self.world or self.inference_batch > 1:
+        if self.world or self.source.batch > 1:
             raise InputError("A probe runs no episode. Leave out --world and --inference-batch.")
         subject = Subject.of(pinned(self.source, self.home), self.data)
         scored, searched = split = self._split(len(subject.data.rows))

@@ -148,22 +148,31 @@ def _judge_colour(changes: Mapping[str, np.ndarray], scale: np.ndarray) -> Answe
         return (size_of(changes[name] - changes[RECORDED], scale) - away).T
 
     rises = {(name, at): each for name in both for at, each in enumerate(further(name))}
-    controls = {name: further(name + CONTROL) for name in both}
+    controls = further(HUES + CONTROL)
+    # Grayscale alone would not show it: a policy can find things by colour and still confuse them.
     is_used = any(
-        mean(rise - controls[name][at].clip(min=SMALL_CHANGE)).sign_among(len(rises)) > 0
+        mean(rise - controls[at].clip(min=SMALL_CHANGE)).sign_among(len(controls)) > 0
         for (name, at), rise in rises.items()
+        if name == HUES
     )
+    unmoved = {
+        edit: all(mean(e).high < _BLIND_MARGIN for (name, _), e in rises.items() if name == edit)
+        for edit in both
+    }
     (name, at), most = max(((k, mean(e)) for k, e in rises.items()), key=lambda e: e[1].value or 0)
     is_still = all(
         mean(size_of(changes[each], scale).max(axis=1)).high < SMALL_CHANGE for each in both
     )
     ruling: Ruling
     if is_used:
-        ruling = "No: with other colours it strays from the recordings.", "plain", "uses colour"
+        ruling = "No: with turned hues it strays from the recordings.", "plain", "uses colour"
     elif away.mean() > _FAR_FROM_RECORDINGS and not is_still:
         words = "These recordings cannot tell, because the policy does not follow them."
         ruling = words, "unclear", "inconclusive"
-    elif all(mean(each).high < _BLIND_MARGIN for each in rises.values()):
+    elif unmoved[HUES] and not unmoved[GRAYSCALE]:
+        words = "It looks blind to hue: it follows the recordings as well with turned hues."
+        ruling = f"{words} Grayscale may still upset it.", "plain", "ignores colour"
+    elif unmoved[HUES]:
         words = "It does: it follows the recordings as well in grayscale and with turned hues."
         ruling = words, "plain", "ignores colour"
     else:
