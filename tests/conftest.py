@@ -36,6 +36,7 @@ def pytest_collection_modifyitems(items):
         "test_report",
         "test_cli",
         "test_recipes",
+        "test_rig",
         "test_cluster",
         "test_stock",
         "test_faults",

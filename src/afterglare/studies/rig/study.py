@@ -80,7 +80,7 @@ class Rig(Study[RigSummary], RigOptions[RigSummary]):
         return summarise(folder.path, design, folder.manifest.episodes)
 
     def view(self, summary: RigSummary, folder: RunFolder) -> Section:
-        return rig_section(summary, folder.path)
+        return rig_section(summary, folder.path, self.rehearse)
 
     def page(self, summary: RigSummary, folder: RunFolder) -> Page:
         about = [folder.manifest.settings["robot"]["type"], f"{summary.finished} trials"]

@@ -16,7 +16,7 @@ from afterglare.studies.trials.view import trials_section
 _MOST_VIDEOS = 24
 
 
-def rig_section(summary: RigSummary, home: Path) -> Section:
+def rig_section(summary: RigSummary, home: Path, is_rehearsal: bool) -> Section:
     attempts, table = read_trials(home, "test"), trials_section(summary)
     blocks: list[Block] = [
         *(Note(each.finding.sentence, "finding", "terminal") for each in summary.answers.values()),
@@ -54,7 +54,9 @@ def rig_section(summary: RigSummary, home: Path) -> Section:
                 f"robot's cameras. The run's folder {TRIALS_FOLDER} has a video of every trial."
             ),
         ]
-    return Section(table.title, blocks, by_task=[_every_trial(attempts)] * bool(attempts))
+    if attempts:
+        blocks += [Heading("Every trial"), _every_trial(attempts)]
+    return Section("A rehearsal of real-robot trials" if is_rehearsal else table.title, blocks)
 
 
 def _lights_table(summary: RigSummary) -> Table:
@@ -76,7 +78,7 @@ def _pictures(summary: RigSummary, home: Path) -> Panels:
         f"The light of {m}": calibration.number_of(e.setting) + 1 for m, e in summary.lights.items()
     }
     for at, (title, number) in enumerate(({"The room alone": 0} | shown).items()):
-        axes = panels[f"light-{at}"] = new_axes(title)
+        axes = panels[f"light-{at}"] = new_axes(title, height=1.8)
         axes.imshow(calibration.pictures[number])
         axes.set_axis_off()
     return panels
