@@ -1,11 +1,9 @@
 """The benchmarks' policies."""
 
 import os
-from dataclasses import replace
 
 import numpy as np
 
-from afterglare.policies.loading import load_policy
 from afterglare.policies.protocol import PolicySpec
 from afterglare.world import Episode
 
@@ -42,17 +40,3 @@ class Idle:
 
     def act(self, observations, seeds):
         return np.zeros((len(seeds), CHUNK, 7))
-
-
-class Counted:
-    """The bundled policy, answering all workers from one process."""
-
-    calls = 0
-
-    def __init__(self):
-        self._policy = load_policy("builtin")
-        self.spec = replace(self._policy.spec, shared=True)
-
-    def act(self, observations, seeds):
-        Counted.calls += len(seeds)
-        return self._policy.act(observations, seeds)

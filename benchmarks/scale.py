@@ -1,4 +1,4 @@
-"""How runs grow: a worker's memory, a second worker, many records, and the policy's calls."""
+"""How runs grow: a worker's memory, a second worker, and many records."""
 
 import argparse
 import itertools
@@ -10,7 +10,6 @@ import tempfile
 from pathlib import Path
 
 from common import print_table, seconds, status_gb
-from playback import Counted
 
 from afterglare import api
 from afterglare.runs.folder import RunFolder
@@ -84,18 +83,7 @@ def records(folder):
     print_table(["Records", "`report`", "Peak memory"], rows)
 
 
-def calls(folder):
-    """Counted in a real run, against what its records would cost if each ran from the start."""
-    settings = {"episodes": 2, "calibration_episodes": 1}
-    api.persist(policy="playback:Counted", patch="builtin", **settings, out=folder)
-    stored = [record for each in RunFolder(folder).results.values() for record in each]
-    # Where the deviation is measured, each boundary takes a second, clean call.
-    rerun = sum(math.ceil(each.steps / 8) + len(each.details.get("d", ())) for each in stored)
-    rows = [["Ours, with its replay checks", Counted.calls], ["Each branch from the start", rerun]]
-    print_table(["`persist --patch builtin --episodes 2`", "Policy calls"], rows)
-
-
-PARTS = {part.__name__: part for part in (memory, workers, records, calls)}
+PARTS = {part.__name__: part for part in (memory, workers, records)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("part", choices=PARTS)
 with tempfile.TemporaryDirectory() as scratch:

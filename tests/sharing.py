@@ -8,7 +8,7 @@ from toy import Driver
 
 from afterglare.policies.protocol import PolicySpec
 
-CALLS = []
+CALLS, CLOCK = [], [0.0]
 
 
 class Drifter:
@@ -44,3 +44,16 @@ def famous_but_miswired():
     driver = famous()
     driver.act = lambda *given: -Driver().act(*given)
     return driver
+
+
+class Slow(Drifter):
+    """By `CLOCK`, a call takes as long for up to `free` observations, and longer for more."""
+
+    def __init__(self, free=4, first_only=False):
+        self.free, self.first_only = free, first_only
+
+    def act(self, observations, seeds):
+        CLOCK[0] += max(1, len(seeds) / self.free)
+        heeded = observations[:1] * len(seeds) if self.first_only else observations
+        lengths = np.array([len(each.instruction) for each in heeded])
+        return super().act(heeded, seeds) + 1e-3 * lengths[:, None, None]

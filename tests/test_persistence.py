@@ -176,6 +176,35 @@ def test_outside_the_replay_check_no_state_is_simulated_twice(monkeypatch):
     assert sim.steps_simulated == sum(record.steps - record.first_step for record in own)
 
 
+@pytest.mark.parametrize("replan_steps", [8, 5])
+def test_asking_less_changes_no_branch_and_only_a_check_asks_twice(monkeypatch, replan_steps):
+    def run():
+        asked.clear()
+        outcome = Persistence(Evaluation(plan, WHITE), tau=0.01)(Bridge(), Episode("bridge", 0, 0))
+        return outcome, len(asked), len(set(asked))
+
+    def act(self, observations, seeds):
+        asked.append((observations[0].key(), seeds[0]))
+        return plain(self, observations, seeds)
+
+    plan, asked = Plan.resolve("toy:sampling", replan_steps=replan_steps), []
+    plain, whole = type(plan.policy).act, Rollout.run
+    monkeypatch.setattr(type(plan.policy), "act", act)
+    thrifty, count, distinct = run()
+    assert 3 <= count - distinct <= 10
+
+    monkeypatch.setattr(Rollout, "remembering", lambda self: self)
+    monkeypatch.setattr(
+        Rollout, "run", lambda *a, measure=False, **k: whole(*a, measure=bool(measure), **k)
+    )
+    lavish, more, _ = run()
+    assert more > 1.25 * count
+    for one, other in zip(thrifty.records, lavish.records, strict=True):
+        d, all_d = (each.details.pop("d", []) for each in (one, other))
+        assert one.details.pop("cosines", [])[:4] == other.details.pop("cosines", [])[:4]
+        assert (one, d[:5]) == (other, all_d[:5])
+
+
 def test_an_episode_counts_only_while_every_branch_is_running(tmp_path):
     _, summary = study(tmp_path, WHITE, episodes=1, durations=(1, 9))
     assert [(row.n, row.left_out) for row in summary.recovery] == [

@@ -1,8 +1,12 @@
 """One copy of a model for all workers, and the check against its published score."""
 
 import os
+import shutil
 import sys
+import time
+from contextlib import closing
 from multiprocessing.connection import Client
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,10 +17,13 @@ from commands import everything
 from afterglare import api
 from afterglare.errors import InputError
 from afterglare.policies.source import PolicySource
+from afterglare.runs.folder import open_run
 from afterglare.runs.inference import SharedModel
+from afterglare.runs.manifest import new_manifest
 from afterglare.runs.plan import Plan
 from afterglare.runs.workers import Workers
 from afterglare.sim.state import Observation
+from afterglare.studies.evaluate import Evaluate
 from afterglare.world import Episode
 
 
@@ -61,6 +68,56 @@ def test_one_requests_error_spares_the_rest_of_its_batch():
     finally:
         model.close()
     assert str(failed) == "ValueError: poisoned"
+
+
+def test_a_batch_waits_for_a_worker_that_is_in_an_episode():
+    def act(observations, seeds):
+        batches.append(sorted(set(seeds)))
+        time.sleep(3 * (len(batches) == 3))  # It will wait up to half of a call as long as this.
+        return np.zeros((len(seeds), 8, 7))
+
+    def ask(*seeds):
+        for seed in seeds:
+            workers[seed].send((Observation({}, np.zeros(8), "lift"), seed))
+            time.sleep(0.1)
+        for seed in seeds:
+            workers[seed].recv()
+
+    batches, policy = [], sharing.Drifter()
+    policy.act = act
+    model = SharedModel(policy, batch=2, patience=60)
+    with closing(model), Client(model.address) as one, Client(model.address) as other:
+        workers = one, other
+        for seeds in ([0], [1], [0], [0, 1]):
+            ask(*seeds)
+        other.send(None)
+        ask(0)
+    assert batches == [[0], [1], [0], [0, 1], [0]]
+
+
+def test_the_batch_is_measured_once_and_a_run_keeps_its_own(tmp_path, monkeypatch):
+    def batch(out="new", workers=None, **arguments):
+        options = {"policy": "sharing:Slow", "policy_args": arguments, "workers": workers}
+        return Evaluate(**options, out=tmp_path / out).plan().source.batch
+
+    monkeypatch.setattr("afterglare.runs.batching.cache_dir", lambda: tmp_path)
+    monkeypatch.setattr("afterglare.runs.batching._room_for_workers", lambda: 16)
+    monkeypatch.setattr(
+        "afterglare.runs.batching.time", mock.Mock(monotonic=lambda: sharing.CLOCK[0])
+    )
+    for arguments, wanted in (
+        ({"free": 99}, 8),
+        ({"first_only": True}, 1),
+        ({"free": 1}, 1),
+        ({}, 4),
+    ):
+        shutil.rmtree(tmp_path / "batches", ignore_errors=True)
+        assert batch(**arguments) == wanted
+    assert batch(free=1, workers=1) == 4
+    assert Evaluate(policy="sharing:Slow", inference_batch=1).plan().source.batch == 1
+
+    with open_run(tmp_path / "old", new_manifest("eval", 1, {"policy": {"batch": 2}})):
+        assert batch("old") == 2
 
 
 def test_a_batch_whose_members_affect_each_other_is_found_out():

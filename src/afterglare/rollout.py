@@ -17,6 +17,7 @@ from afterglare.world import Episode, Forkable, Robot, Scene
 BOUNDARY_STEPS = 8
 
 Grasp = Literal["target", "decoy"]
+Measuring = bool | Callable[[np.ndarray], bool]
 
 _NOTHING_QUEUED = np.empty((0, 0))
 
@@ -146,7 +147,10 @@ class _Route:
 
 @dataclass(frozen=True)
 class Rollout:
-    """With no `policy`, it can only `start` and `play`. `defence` names what defends the policy."""
+    """With no `policy`, it can only `start` and `play`. `defence` names what defends the policy.
+
+    With `answers`, which are by step and by observation, the policy is asked nothing twice.
+    """
 
     sim: Scene
     robot: Robot
@@ -155,10 +159,15 @@ class Rollout:
     view: View = field(default_factory=lambda: View(cameras=()))
     timing: Timing = field(default_factory=lambda: Timing(BOUNDARY_STEPS, 1))
     defence: str | None = None
+    answers: dict[int, dict[str, np.ndarray]] | None = None
 
     @property
     def has_memory(self) -> bool:
         return self.policy is not None and has_memory(self.policy)
+
+    def remembering(self) -> "Rollout":
+        """One that keeps `answers`, unless the policy has a memory. Its answers must repeat."""
+        return self if self.has_memory else replace(self, answers={})
 
     def start(self) -> ForkPoint:
         """Boundary 0."""
@@ -179,7 +188,7 @@ class Rollout:
         *,
         until: int | None = None,
         overtime: int = 0,
-        measure: bool = False,
+        measure: Measuring = False,
         check_effect: bool = False,
         watch: Callable[[int], None] | None = None,
         earlier: Mapping[int, Query] | None = None,
@@ -189,6 +198,7 @@ class Rollout:
 
         `overtime` adds steps to that limit.
         `measure` also finds what the policy would do unperturbed; it needs an empty queue.
+        As a function of the deviations so far, it says whether more are wanted.
         `check_effect` finds out whether the perturbation changes anything at all.
         `watch` is called with the step's number before each step.
         `earlier` holds the queries of a run that this one replays.
@@ -224,6 +234,8 @@ class Rollout:
                     _check_pictures(seen, self.view)
                 if perturbed is False:
                     perturbed = _differ(seen, sim.observe(self.view))
+                if callable(measure) and not measure(np.concatenate(deviations)):
+                    measure = False
                 if measure:
                     unperturbed[step] = sim.observe(self.view).copy()
                 if not len(queued):
@@ -363,11 +375,14 @@ class Rollout:
         return False
 
     def _answer(self, mind: Mind, observation: Observation, step: int) -> np.ndarray:
-        with clock.spent(clock.POLICY):
-            chunk = mind.ask(observation, self.episode.policy_seed(step))
-        chunk = chunk[: self.timing.replan_steps]
-        chunk.flags.writeable = False  # Fork points share it, and perturbations get its rows.
-        return chunk
+        known = {} if self.answers is None else self.answers.setdefault(step, {})
+        key = "" if self.answers is None else observation.key()
+        if key not in known:
+            with clock.spent(clock.POLICY):
+                chunk = mind.ask(observation, self.episode.policy_seed(step))
+            known[key] = chunk[: self.timing.replan_steps]
+            known[key].flags.writeable = False  # Fork points and perturbations share its rows.
+        return known[key]
 
     def _deviations(
         self,

@@ -84,4 +84,4 @@ class Mind:
         return query_batch(self._policy, [observation], [seed], self._action_size)[0]
 
     def _traced(self, seen: Observation) -> str:
-        return digest([self.memory.trace, seen.pictures(), digest(seen.proprio), seen.instruction])
+        return digest([self.memory.trace, seen.key()])

@@ -39,7 +39,9 @@ def ignores_neighbours(policy: Policy, probe: Observation, batch: int) -> bool:
     noise = stream("neighbour").integers(256, size=(policy.spec.image_size,) * 2 + (3,), dtype="u1")
     images = dict.fromkeys(probe.images, noise)
     other = Observation(images, probe.proprio, f"{probe.instruction} and then stop")
-    answers = [*trial(policy, [probe] * batch), trial(policy, [probe] + [other] * (batch - 1))[0]]
+    others = [other] * (batch - 1)
+    answers = [*trial(policy, [probe] * batch), trial(policy, [probe, *others])[0]]
+    answers.append(trial(policy, [*others, probe])[-1])
     return len(set(map(digest, answers))) == 1
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from afterglare.perturbations.base import Attack, Perturbation
 from afterglare.perturbations.composing import drawn
-from afterglare.rollout import ForkPoint, Rollout, Trajectory
+from afterglare.rollout import ForkPoint, Measuring, Rollout, Trajectory
 from afterglare.runs.recorded import Recorded, refuse_differences
 from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Outcome
 from afterglare.sim.state import View
@@ -33,7 +33,7 @@ def run_condition(
     condition: str,
     perturbation: Perturbation,
     twin: Recorded | None = None,
-    measure: bool = False,
+    measure: Measuring = False,
 ) -> Trajectory:
     """Run it and record it. With a `twin`, the clean one is played from its stored actions."""
     with outcome.running(condition):

@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Client, Connection, Listener, wait
@@ -29,7 +30,7 @@ _driver: Connection | None = None
 
 
 class SharedModel:
-    """Takes the requests that are waiting, and never waits for more to fill a batch."""
+    """A batch that is not full costs as much as a full one, so it may wait briefly for more."""
 
     def __init__(self, policy: Policy, batch: int, patience: float) -> None:
         self._policy, self._batch, self._patience = policy, batch, patience
@@ -62,21 +63,41 @@ class SharedModel:
             self._workers.append(self._listener.accept())
 
     def _serve(self) -> None:
+        waiting: dict[Connection, _Request] = {}
+        # Those in an episode, whose next request will come soon.
+        asking: set[Connection] = set()
+        since, call_seconds = 0.0, 0.0
         while not self._closed.is_set():
-            requests = {}
-            ready: Any = wait(list(self._workers), _POLL_SECONDS)
+            # Each missing request would gain a whole call, and each present one loses the wait.
+            filled = len(waiting) / max(min(self._batch, len(asking)), 1)
+            left = since + call_seconds * max(1 - filled, 0) - time.monotonic()
+            timeout = min(max(left, 0), _POLL_SECONDS) if waiting else _POLL_SECONDS
+            ready: Any = wait(list(self._workers), timeout)
             for worker in ready:
-                try:
-                    requests[worker] = worker.recv()
-                except (EOFError, OSError):
-                    self._workers.remove(worker)
-            waiting = list(requests)
-            for start in range(0, len(waiting), self._batch):
-                group = waiting[start : start + self._batch]
-                answers = self._in_time([requests[worker] for worker in group])
-                for worker, answer in zip(group, answers, strict=False):
-                    with contextlib.suppress(OSError):
-                        worker.send(answer)
+                since = since if waiting else time.monotonic()
+                if request := self._receive(worker):
+                    waiting[worker] = request
+                    asking.add(worker)
+                else:
+                    waiting.pop(worker, None)
+                    asking.discard(worker)
+            if len(waiting) >= self._batch or (waiting and left <= 0 and not ready):
+                began = time.monotonic()
+                self._reply({each: waiting.pop(each) for each in list(waiting)[: self._batch]})
+                call_seconds = (since := time.monotonic()) - began
+
+    def _receive(self, worker: Connection) -> _Request | None:
+        """None from a worker whose job has ended, or that is gone."""
+        try:
+            return worker.recv()
+        except (EOFError, OSError):
+            self._workers.remove(worker)
+            return None
+
+    def _reply(self, requests: dict[Connection, _Request]) -> None:
+        for worker, answer in zip(requests, self._in_time(list(requests.values())), strict=False):
+            with contextlib.suppress(OSError):
+                worker.send(answer)
 
     def _in_time(self, requests: list[_Request]) -> _Answers:
         """A thread cannot be killed, so a model that hangs is given up for good."""
@@ -115,6 +136,12 @@ class SharedModel:
 def join_driver(address: str) -> None:
     global _driver
     _driver = Client(address)
+
+
+def pause_asking() -> None:
+    """After a job, so that no batch waits for this worker."""
+    if _driver:
+        _driver.send(None)
 
 
 @dataclass(frozen=True)

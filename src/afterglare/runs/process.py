@@ -18,7 +18,7 @@ from loky.backend import get_context
 
 from afterglare import clock
 from afterglare.errors import AfterglareError, InputError, RendererError, SetupError, describe
-from afterglare.runs.inference import PATIENCE_VARIABLE, join_driver
+from afterglare.runs.inference import PATIENCE_VARIABLE, join_driver, pause_asking
 from afterglare.world import Episode, Scene, Task, World
 
 _USUAL_PATIENCE_SECONDS = 600
@@ -209,6 +209,7 @@ def _serve(pipe: Connection, parent: int, scenes: int, model: str | None, setup:
                     result = opened.run(pickle.loads(request))
             except (Exception, SystemExit) as raised:
                 error = raised
+            pause_asking()
             with sending:
                 busy.clear()
                 pipe.send_bytes(_reply(result, error))

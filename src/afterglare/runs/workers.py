@@ -12,6 +12,7 @@ import loky
 from afterglare.errors import AfterglareError, InputError
 from afterglare.extras import require_extra
 from afterglare.progress import console, progress_bar
+from afterglare.runs.batching import workers_to_fill
 from afterglare.runs.cluster.nodes import Cluster, NodeLost
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.inference import SharedModel
@@ -183,13 +184,14 @@ class Workers:
         self.world.assets()
         if self.world.in_process:
             return [stack.enter_context(closing(OpenScenes(self._scenes)))]
-        model = None
+        model, usual = None, min(loky.cpu_count(), _MOST_DEFAULT_WORKERS)
         if plan and plan.spec.shared:
             shared = SharedModel(plan.policy, plan.source.batch, patience())
             model = stack.enter_context(closing(shared)).address
+            usual = max(usual, workers_to_fill(plan.source.batch))
         return [
             stack.enter_context(closing(WorkerProcess(self._scenes, model, setup, patience())))
-            for at in range(count or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS))
+            for at in range(count or usual)
             for setup in [self.world.worker_setup(at, may_load_torch=not model)]
         ]
 

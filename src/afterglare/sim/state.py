@@ -44,6 +44,10 @@ class Observation:
         earlier = tuple(each.copy() for each in self.earlier)
         return Observation(images, np.array(self.proprio), self.instruction, earlier)
 
+    def key(self) -> str:
+        """A hash of its pictures, its state and its instruction."""
+        return digest([self.pictures(), digest(self.proprio), self.instruction])
+
     def pictures(self) -> str:
         """A hash of them, the earlier ones included."""
         return digest([digest(x) for each in (self, *self.earlier) for x in each.images.values()])

@@ -93,7 +93,7 @@ def _pace(plan: Plan, pool: Workers, is_lit: bool) -> tuple[float, float, float]
     timed = pool.call(partial(_time_steps, plan, shown), plan.episodes(1)[0])
     workers = len(pool) if pool.is_remote else min(len(pool), loky.cpu_count())
     # One model answers the workers in turn, a batch at a time.
-    serial = 1 / min(plan.source.batch, workers) if plan.spec.shared and not pool.is_remote else 0
+    serial = 1 / min(plan.source.batch, len(pool)) if plan.spec.shared and not pool.is_remote else 0
     steps = [max(whole / workers, policy * serial) for whole, policy in timed]
     return time.monotonic() - began, steps[0], steps[-1]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from afterglare.errors import PolicyError, SimulationError
 from afterglare.perturbations.base import Perturbation
-from afterglare.rollout import ForkPoint, Rollout, Trajectory
+from afterglare.rollout import ForkPoint, Measuring, Rollout, Trajectory
 from afterglare.runs.conditions import run_condition
 from afterglare.runs.recorded import Recorded
-from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Details, Outcome
+from afterglare.runs.records import CLEAN, Details, Outcome
 from afterglare.studies.onset import measure
 
 _POLICY_DIFFERS = (
@@ -46,15 +46,15 @@ class Tree:
         perturbation: Perturbation,
         twin: Recorded | None = None,
         unperturbed_from: int | None = None,
+        measured: Measuring = False,
     ) -> None:
         # A twin's record has neither actions queued across a boundary nor the policy's memory.
         if self.rollout.has_memory or not self.rollout.timing.replans_at_boundaries:
             twin = None
-        is_measured = condition in (ADVERSARIAL, RANDOM)
-        given = self.rollout, self.outcome, self.start, condition, perturbation, twin, is_measured
+        given = self.rollout, self.outcome, self.start, condition, perturbation, twin, measured
         self.runs[condition], self._shown[condition] = run_condition(*given), perturbation
-        if is_measured:
-            found = measure(self.runs[condition], self.rollout.timing.boundary_steps)
+        if measured:
+            found = measure(self.runs[condition].deviations, self.rollout.timing.boundary_steps)
             found.add_to(self.outcome.record(condition))
         if unperturbed_from is not None:
             self._unperturbed_from[condition] = unperturbed_from
@@ -64,6 +64,7 @@ class Tree:
 
     def check_replays(self, forks: Mapping[str, list[int]]) -> None:
         """`forks` are boundaries, by condition. Raises an error if one does not replay."""
+        self._forget_answers_at(forks)
         # The clean run is checked last: a twin has no pictures to compare, so the other runs must
         # show whether the renderer repeats.
         same_pictures = True
@@ -87,6 +88,13 @@ class Tree:
             for at in wanted & set(run.points):
                 if at >= first and self.repeatable and same_pictures:
                     self._recoveries[run.points[at].key] = run.tail(at)
+
+    def _forget_answers_at(self, forks: Mapping[str, list[int]]) -> None:
+        """So that each replay really asks the policy once: at the first query of its last fork."""
+        for condition, boundaries in forks.items():
+            run = self.runs[condition]
+            later = (step for step in run.queries if step >= run.points[max(boundaries)].step)
+            (self.rollout.answers or {}).pop(min(later, default=max(run.queries, default=0)), None)
 
     def recovery(self, condition: str, boundary: int, branch: str) -> Trajectory:
         """The run of `condition` from `boundary` on, unperturbed."""

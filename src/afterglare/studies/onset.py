@@ -8,7 +8,6 @@ import numpy as np
 from afterglare.perturbations.action_noise import magnitude
 from afterglare.perturbations.composing import layered, parts_of
 from afterglare.perturbations.spotlight import FAINT_LIGHT, Lit, SpotlightAttack
-from afterglare.rollout import Trajectory
 from afterglare.runs.conditions import draw
 from afterglare.runs.records import RANDOM, Details, Outcome
 from afterglare.runs.results import Results
@@ -33,9 +32,9 @@ class Onset(Details):
     onset: int | None
 
 
-def measure(trajectory: Trajectory, boundary_steps: int) -> Deviations:
-    starts = range(0, len(trajectory.deviations), boundary_steps)
-    vectors = [trajectory.deviations[start : start + boundary_steps].ravel() for start in starts]
+def measure(deviations: np.ndarray, boundary_steps: int) -> Deviations:
+    starts = range(0, len(deviations), boundary_steps)
+    vectors = [deviations[start : start + boundary_steps].ravel() for start in starts]
     d = [float(magnitude(vector)) for vector in vectors]
     return Deviations(d=d, cosines=[_cosine(*pair) for pair in pairwise(vectors)])
 
@@ -71,7 +70,7 @@ def calibrate(baseline: Evaluation, sim: Scene, episode: Episode) -> Outcome:
     with outcome.running(CALIBRATION):
         run = rollout.run(rollout.start(), control, measure=True)
     record = outcome.add(CALIBRATION, run, control.describe())
-    measure(run, rollout.timing.boundary_steps).add_to(record)
+    measure(run.deviations, rollout.timing.boundary_steps).add_to(record)
     return outcome
 
 

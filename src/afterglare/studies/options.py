@@ -99,7 +99,9 @@ class OutOptions(Command[Result]):
 
 class WorkerOptions(Command[Result]):
     workers: Annotated[
-        int | Cluster | Workers | None, LOCAL, Flag(default="one a core, up to 8", panel=_PLACE)
+        int | Cluster | Workers | None,
+        LOCAL,
+        Flag(default="one a core, up to 8; more to fill a batch", panel=_PLACE),
     ] = None
     """How many worker processes run the episodes."""
     ray: Annotated[str | None, LOCAL, Flag(metavar="ADDRESS", panel=_PLACE)] = None
@@ -132,7 +134,9 @@ class PolicyOptions(Command[Result]):
     """Where a checkpoint runs, such as cpu or cuda:1."""
     dtype: Annotated[Dtype | None, RESOLVED, Flag(default="float32 on a CPU", panel=_POLICY)] = None
     """A checkpoint's number format."""
-    inference_batch: Annotated[int, RESOLVED, Flag(panel=_POLICY)] = PolicySource.batch
+    inference_batch: Annotated[
+        int | None, RESOLVED, Flag(default="measured on a GPU, and else 1", panel=_POLICY)
+    ] = None
     """How many workers' queries go in one call of the model."""
     timeout: Annotated[float, RESOLVED, Flag(panel=_POLICY)] = PolicySource.timeout
     """How many seconds to wait for a server."""
@@ -148,9 +152,10 @@ class PolicyOptions(Command[Result]):
 
     @property
     def source(self) -> PolicySource:
-        return replace(
-            PolicySource.of(self.policy), **{f: getattr(self, n) for n, f in _SOURCE_FIELDS.items()}
-        )
+        given = {field: getattr(self, name) for name, field in _SOURCE_FIELDS.items()}
+        if self.inference_batch is None:
+            del given["batch"]
+        return replace(PolicySource.of(self.policy), **given)
 
 
 class NamedAttacks(Command[Result]):

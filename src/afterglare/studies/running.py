@@ -23,6 +23,7 @@ from afterglare.report.blocks import Note, Page, Section
 from afterglare.report.clips import film_examples
 from afterglare.report.page import remove_report, write_report
 from afterglare.report.summary import UNREPEATABLE, Summary
+from afterglare.runs.batching import usual_batch
 from afterglare.runs.folder import RunFolder, open_run
 from afterglare.runs.manifest import ATTACK_FOLDER, Manifest, new_manifest
 from afterglare.runs.plan import Plan
@@ -108,9 +109,14 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
     episodes: Episodes = 10
 
     def plan(self, **more: Any) -> Plan:
-        shared = {name: getattr(self, name) for name in ("replan_steps", "auto_exposure", "world")}
-        source = pinned(self.source, self.home, getattr(self, "twins", None))
-        return Plan.resolve(source, self.tasks, self.seed, self.quality, **shared, **more)
+        names = "tasks", "seed", "quality", "replan_steps", "auto_exposure", "world"
+        options = {name: getattr(self, name) for name in names} | more
+        runs = self.home, getattr(self, "twins", None)
+        plan = Plan.resolve(source := pinned(self.source, *runs), **options)
+        is_open = self.inference_batch is None and source.loaded is None
+        if is_open and (batch := usual_batch(plan, *runs)) > 1:
+            plan = Plan.resolve(replace(plan.source, batch=batch), **options)
+        return plan
 
     def work(self, plan: Plan) -> Work:
         """For the estimate of its time."""
@@ -196,6 +202,9 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
         }
         if is_tested and len(attacks) == 1:
             found[PROVENANCE] = origin_of(getattr(attacks[0], "provenance", {}))
+        is_named = plan.spec.shared and (plan.source.batch > 1 or self.inference_batch)
+        batch = plan.source.batch if is_named else None
+        resolved = {"policy": plan.source, "inference_batch": batch}
         files = {name: getattr(self, name, None) for name in ("patch", "spotlight", "data")}
         return new_manifest(
             self.name(),
@@ -204,7 +213,7 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
             world=plan.world_record(*more_tasks),
             sources={"policy": plan.source.name} | {k: str(v) for k, v in files.items() if v},
             analysis=self.kept(Kept.FREE) | {k: v for k, v in found.items() if v} | dict(analysis),
-            command=self.model_copy(update={"policy": plan.source}).command_line(),
+            command=self.model_copy(update=resolved).command_line(),
         )
 
     def _made(self, attacks: Sequence[Any], run: Run) -> Attack | None:
@@ -282,7 +291,8 @@ def print_hardware(pool: Workers, plan: Plan | None = None) -> None:
     runs = ""
     if plan:
         unknown = "its server" if plan.source.is_server else "the device that its own code chooses"
-        runs = f"{plan.spec.name} runs on {plan.spec.hardware or unknown}. "
+        batches = f", in batches of {plan.source.batch}" * (plan.source.batch > 1)
+        runs = f"{plan.spec.name} runs on {plan.spec.hardware or unknown}{batches}. "
     console.print(f"{runs}Pictures are drawn by {pool.renderer}.")
     if not pool.is_remote and (advice := pool.world.advice()):
         console.print(advice, style="bold")

@@ -16,7 +16,7 @@ from afterglare.rollout import Rollout, Trajectory
 from afterglare.runs.recorded import Recorded
 from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Details, Outcome, branch_name
 from afterglare.studies.forks import Tree
-from afterglare.studies.onset import Deviations, Onset, find_onset
+from afterglare.studies.onset import Deviations, Onset, find_onset, measure
 from afterglare.studies.success import Evaluation
 from afterglare.world import ArmSwapping, Episode, Scene
 
@@ -89,15 +89,27 @@ class Persistence:
     forced_removal: int | None = None
 
     def __call__(self, sim: Scene, episode: Episode, twin: Recorded | None = None) -> Outcome:
-        rollout, outcome = self.baseline.plan.rollout(sim, episode), Outcome(episode)
-        tree = Tree(rollout, outcome, rollout.start(), self.baseline.plan.spec.repeatable)
-        for condition, perturbation in self.baseline.conditions(sim, episode).items():
-            tree.grow(condition, perturbation, twin)
-        attacked, onset = outcome.record(ADVERSARIAL), self.forced_onset
-        if self.tau is not None:
-            onset = find_onset(Deviations.of(attacked).d, self.tau)
-        Onset(onset=onset).add_to(attacked)
+        plan, outcome = self.baseline.plan, Outcome(episode)
+        rollout = plan.rollout(sim, episode)
+        rollout = rollout.remembering() if plan.spec.repeatable else rollout
+        tree = Tree(rollout, outcome, rollout.start(), plan.spec.repeatable)
+        conditions, steps = self.baseline.conditions(sim, episode), rollout.timing.boundary_steps
+        tree.grow(CLEAN, conditions.pop(CLEAN), twin)
         removal = self.forced_removal or _after_the_grasp(tree.runs[CLEAN], rollout)
+
+        # Measuring doubles the queries, so it stops where nothing reads the deviations any more.
+        def is_needed(deviations: np.ndarray) -> bool:
+            whole = len(deviations) // steps
+            onset = self._onset(measure(deviations[: whole * steps], steps).d)
+            return onset is None or whole < max(removal, onset + max(self.durations))
+
+        tree.grow(ADVERSARIAL, conditions.pop(ADVERSARIAL), measured=is_needed)
+        attacked = outcome.record(ADVERSARIAL)
+        Onset(onset=(onset := self._onset(Deviations.of(attacked).d))).add_to(attacked)
+        last = 0 if onset is None else (onset + max(self.durations)) * steps
+        tree.grow(RANDOM, conditions.pop(RANDOM), measured=lambda so_far: len(so_far) < last)
+        for condition, perturbation in conditions.items():
+            tree.grow(condition, perturbation)
         _grow_block_controls(tree, removal)
         boundaries = self._grow_papers_controls(tree, onset)
 
@@ -111,6 +123,9 @@ class Persistence:
         for boundary in boundaries:
             self._add_papers_forks(tree, boundary, boundary - (onset or 0))
         return outcome
+
+    def _onset(self, d: Sequence[float]) -> int | None:
+        return self.forced_onset if self.tau is None else find_onset(d, self.tau)
 
     def _grow_papers_controls(self, tree: Tree, onset: int | None) -> list[int]:
         """Returns the boundaries t* + k at which the episode is in the paper's cohort."""

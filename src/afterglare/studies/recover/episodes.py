@@ -88,7 +88,7 @@ class CollectStates:
         attack = placed(self.patches, self.plan.tasks, self.plan.view, episode)
         add_frames(outcome, rollout, start, self.plan.view, at_own_pace)
         attacked = rollout.run(start, attack, measure=True)
-        onset = find_onset(measure(attacked, rollout.timing.boundary_steps).d, self.tau)
+        onset = find_onset(measure(attacked.deviations, rollout.timing.boundary_steps).d, self.tau)
         Onset(onset=onset).add_to(record := outcome.add(ADVERSARIAL, attacked, attack.describe()))
         # Y+ of each of its states is the outcome of this one run.
         if attacked.success or onset is None:
@@ -157,7 +157,9 @@ class Undefended:
         for name, threat in self.threats(episode).items():
             run = _add_watched(rollout, outcome, start, name, threat)
             if name == ADVERSARIAL:
-                onset = find_onset(measure(run, rollout.timing.boundary_steps).d, self.tau)
+                onset = find_onset(
+                    measure(run.deviations, rollout.timing.boundary_steps).d, self.tau
+                )
                 Onset(onset=onset).add_to(outcome.record(name))
         return outcome
 
