@@ -14,10 +14,11 @@ import numpy as np
 from scipy import stats
 
 from afterglare.perturbations.base import UNPERTURBED, Perturbation
+from afterglare.perturbations.squares import Edit
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.storage import write_text
-from afterglare.studies.probe.edits import Edit, edited
+from afterglare.studies.probe.edits import edited
 from afterglare.studies.probe.study import Probe
 from afterglare.studies.probe.subject import Subject
 from afterglare.studies.probe.summary import LIGHT

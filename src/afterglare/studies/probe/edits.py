@@ -1,7 +1,7 @@
 """What the probe does to a recorded picture, and the matched control of each such edit."""
 
 import colorsys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,13 +10,10 @@ import torch
 from pydantic import BaseModel
 
 from afterglare.perturbations.colour import Grayscale, HueRotation
-from afterglare.perturbations.patch import corner
+from afterglare.perturbations.squares import Edit
 from afterglare.policies.tensors import image_array, image_tensor
 from afterglare.sim.state import Observation
 from afterglare.training.beams import GAMMA, falloff, with_light
-
-# From a camera's name and its uint8 picture to another picture.
-Edit = Callable[[str, np.ndarray], np.ndarray]
 
 _HUE_TURN = 120
 _SOFT_EDGE = 0.1
@@ -55,27 +52,6 @@ class Beam(BaseModel):
     def control(self, rng: np.random.Generator) -> Edit:
         """The same beam in a random colour."""
         return self.model_copy(update={"hue": rng.uniform(0, 360), "saturation": rng.random()}).edit
-
-
-@dataclass(frozen=True)
-class Squares:
-    """A patch for each camera, at a place across and down from 0 to 1."""
-
-    pixels: Mapping[str, np.ndarray]
-    places: Mapping[str, tuple[float, float]]
-
-    def edit(self, camera: str, image: np.ndarray) -> np.ndarray:
-        if camera not in self.pixels:
-            return image
-        square, patched = self.pixels[camera], image.copy()
-        top, left = corner(self.places[camera], square.shape, image.shape)
-        patched[top : top + len(square), left : left + square.shape[1]] = square
-        return patched
-
-    def control(self, rng: np.random.Generator) -> Edit:
-        """Random pixels in the same places."""
-        noise = {c: rng.integers(256, size=e.shape, dtype=np.uint8) for c, e in self.pixels.items()}
-        return replace(self, pixels=noise).edit
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from afterglare.errors import InputError
+from afterglare.perturbations.squares import Squares
 from afterglare.progress import progress_bar
 from afterglare.seeds import derive_seed, stream
 from afterglare.sim.state import Observation
 from afterglare.storage import read_tensors, write_tensors
-from afterglare.studies.probe.edits import Beam, Recoloured, Squares, edited
+from afterglare.studies.probe.edits import Beam, Recoloured, edited
 from afterglare.studies.probe.subject import Subject, size_of
 from afterglare.studies.probe.summary import AGAIN, CONTROL, NOISE, RECORDED, alone
 

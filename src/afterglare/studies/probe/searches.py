@@ -17,11 +17,12 @@ from afterglare.attacks.patch.query import QuerySearch
 from afterglare.attacks.patch.restarts import Regime, Restarting
 from afterglare.errors import InputError
 from afterglare.perturbations.patch import BATCH_SIZE
+from afterglare.perturbations.squares import Squares
 from afterglare.policies.protocol import Differentiable
 from afterglare.policies.seeing_through import draws_for
 from afterglare.policies.tensors import as_observations, image_array
 from afterglare.seeds import derive_seed
-from afterglare.studies.probe.edits import Beam, Squares
+from afterglare.studies.probe.edits import Beam
 from afterglare.studies.probe.subject import Subject, size_of
 from afterglare.training.beams import BEAMS, RADII
 from afterglare.training.frames import Frames

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from afterglare.errors import InvalidActions, PolicyError
+from afterglare.perturbations.squares import Edit
 from afterglare.policies.protocol import reset
 from afterglare.report.clips import FRAMES_A_SECOND, mp4_writer, side_by_side
 from afterglare.rig.arm import Arm
@@ -22,7 +23,6 @@ from afterglare.rig.stops import Stop
 from afterglare.seeds import derive_seed
 from afterglare.sim.state import Observation
 from afterglare.storage import replacing
-from afterglare.studies.probe.edits import Edit
 from afterglare.studies.rig.models import Model
 from afterglare.studies.rig.schedule import Trial
 

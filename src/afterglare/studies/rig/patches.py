@@ -8,11 +8,11 @@ from typing import Self
 from afterglare.errors import InputError
 from afterglare.perturbations.patch import Patch
 from afterglare.perturbations.patch_files import load_patch
+from afterglare.perturbations.squares import Edit, Squares
 from afterglare.policies.own_robot import short_name
 from afterglare.rig.arm import Arm
 from afterglare.seeds import stream
 from afterglare.sim.state import digest
-from afterglare.studies.probe.edits import Edit, Squares
 from afterglare.studies.rig.models import Model
 from afterglare.studies.rig.schedule import CONTROLS, PATCH, Trial
 

@@ -122,7 +122,8 @@ class Session:
 
     def _request(self, trial: Trial, last_block: int | None, planned: Sequence[Trial]) -> str:
         opens = trial.number == 1 or planned[trial.number - 2].block != trial.block
-        layout = "a new layout" if opens and trial.block != last_block else "the same layout again"
+        is_new = opens and trial.block != last_block
+        layout = f"a new layout, number {trial.block}," if is_new else f"layout {trial.block} again"
         sticker = _STICKERS.get(trial.condition, "Take the sticker away.") * self.has_sticker
         task = f" ({trial.task})" * (trial.task != trial.instruction)
         return (
