@@ -23,7 +23,11 @@ _BLIND_MARGIN, _FAR_FROM_RECORDINGS = 0.1, 0.5
 
 MEASURE = "percent of the joints' usual spread"
 
-_NOT_SUCCESS = "The probe measures actions, and not whether the robot still succeeds."
+_NOT_SUCCESS = (
+    "The probe measures actions, and not whether the robot still succeeds. In simulation, larger "
+    "changes tended to do more harm, but a change of under 10% could cost over half of the "
+    "successes."
+)
 _UNREPEATABLE = (
     "This policy answers the same question differently each time, so every change includes its "
     "own noise."
