@@ -130,8 +130,11 @@ def test_shared_clean_episodes_change_no_bit_and_cost_no_policy_call(monkeypatch
             study(**common, patch="white.npy", twins=twins, out=f"{name}-{twins}")
             counts.append(len(calls))
         assert everything(Path(f"{name}-None")) == everything(Path(f"{name}-clean"))
-        is_shared = name == "eval" or replan_steps != 5
-        assert counts[0] - counts[1] == clean_calls * is_shared
+        saved = counts[0] - counts[1]
+        if name == "eval" or replan_steps == 5:
+            assert saved == clean_calls * (name == "eval")
+        else:  # With no twin, other branches get some of the clean run's answers for nothing.
+            assert 0 < saved <= clean_calls + len(steps)
 
 
 def test_twins_of_another_policy_or_another_world_are_refused(monkeypatch):
@@ -233,7 +236,8 @@ def test_the_stored_command_repeats_the_run(command, study, options):
 def test_the_command_holds_no_password_and_no_home_folder():
     policy = api.PolicySource("ws://me:secret@host:1/a?key=secret", timeout=9)
     line = Evaluate(policy=policy, patch=Path.home() / "my patch").command_line()
-    assert line == "afterglare eval --patch ~/'my patch' --policy ws://host:1/a --timeout 9.0"
+    wanted = "--patch ~/'my patch' --policy ws://host:1/a --inference-batch 1 --timeout 9.0"
+    assert line == f"afterglare eval {wanted}"
     secret = Evaluate(policy="mine:Policy", policy_args={"api_key": "secret"}).command_line()
     assert secret.endswith("--policy-arg api_key=HIDDEN")
 

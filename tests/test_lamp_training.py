@@ -142,7 +142,7 @@ def test_a_relit_frame_is_the_render_and_every_step_learns_from_new_ones(
             api.train(**evolved, out=tmp_path / "pieces")
     pieces = api.train(**evolved, out=tmp_path / "pieces")
     assert (pieces / POLICY_FILE).read_bytes() == (whole / POLICY_FILE).read_bytes()
-    with pytest.raises(InputError, match="Use relit-worst"):
+    with pytest.raises(InputError, match="use relit-worst"):
         api.train(**evolved, policy="builtin:smolvla", out=tmp_path / "refused")
 
     api.collect(tasks=TASK, episodes=1, out=tmp_path / "plain")

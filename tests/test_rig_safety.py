@@ -240,7 +240,7 @@ def test_the_cameras_notice_a_lamp_that_dies_without_a_word(
 
 
 class AtTheKeyboard:
-    """The installed command on a real terminal."""
+    """The installed command on a real terminal, started as by a script that ignores Ctrl-C."""
 
     def __init__(self, afterglare_command, home):
         self.log, self.screen = home / "log", ""
@@ -249,7 +249,15 @@ class AtTheKeyboard:
         options += " --task reach --max-speed 30 --seconds 600 --deadline 60 --trials 1 --settle 0"
         options += " --lamp toy_rig:Lamp --lights 1 --scenes 1 --no-controls"
         self.process = subprocess.Popen(
-            ["setsid", "--ctty", afterglare_command[0], "rig", *options.split()],
+            [
+                "env",
+                "--ignore-signal=INT",
+                "setsid",
+                "--ctty",
+                afterglare_command[0],
+                "rig",
+                *options.split(),
+            ],
             env=afterglare_command[1] | {"TOY_RIG_LOG": str(self.log)},
             cwd=home,
             **dict.fromkeys(("stdin", "stdout", "stderr"), other_end),

@@ -81,6 +81,8 @@ class Terminal(Operator):
 
         listener = TerminalKeyListener(lambda key: self._keys.put(key.lower()))
         usual = {each: signal.signal(each, self._leave) for each in _ENDINGS}
+        # A script that starts this program may have left Ctrl-C ignored.
+        usual[signal.SIGINT] = signal.signal(signal.SIGINT, signal.default_int_handler)
         listener.start()
         try:
             yield

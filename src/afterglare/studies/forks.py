@@ -65,12 +65,11 @@ class Tree:
     def check_replays(self, forks: Mapping[str, list[int]]) -> None:
         """`forks` are boundaries, by condition. Raises an error if one does not replay."""
         self._forget_answers_at(forks)
-        # The clean run is checked last: a twin has no pictures to compare, so the other runs must
-        # show whether the renderer repeats.
         same_pictures = True
-        for condition in sorted(forks, key=CLEAN.__eq__):
+        for condition in forks:
             run, record = self.runs[condition], self.outcome.record(condition)
-            asks = self.repeatable and (same_pictures or bool(run.queries))
+            # A twin has no queries, so the other runs show whether the policy and pictures repeat.
+            asks = self.repeatable and bool(run.queries)
             boundaries = sorted(set(forks[condition]))
             with self.outcome.running(condition):
                 replay = self.rollout.replays(run, self._shown[condition], boundaries, asks)
