@@ -80,6 +80,7 @@ def test_a_stop_holds_the_arm_turns_the_lamp_off_and_voids_the_trial(name, rig, 
     # The frame that turns out to be frozen is a new one at first.
     assert sum(bool(each["base.vel"]) for each in sent) == (name == "stale")
     assert sent[-1]["base.vel"] == 0
+    assert (message or reason) in dict(until_asked)["told"]
     assert name == "lamp" or ("light", OFF) in until_asked
     (void,) = (each for each in read_trials(tmp_path / "rig", "test") if each.void)
     assert (void.void, void.outcome, void.condition) == (reason, None, "light")

@@ -1,5 +1,6 @@
 """Everything that is read from a LeRobot robot or sent to it, and the limits on both."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -23,7 +24,7 @@ _USUAL_RATE = 30
 # A target may lead its joint by this many seconds at top speed, which limits the force.
 _LEAD_SECONDS = 0.2
 _RESTING_SLOWNESS = 3
-_KEEPS_TORQUE = "disable_torque_on_disconnect"
+_GOES_LIMP = "disable_torque_on_disconnect"
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Arm:
     def connected(self) -> Iterator[None]:
         """It stays powered afterwards, unless `let_go` was called."""
         parts = [getattr(each, "config", None) for each in (self.robot, *vars(self.robot).values())]
-        self._limp_configs = [each for each in parts if getattr(each, _KEEPS_TORQUE, False)]
+        self._limp_configs = [each for each in parts if getattr(each, _GOES_LIMP, False)]
         self._set_limp(False)
         try:
             with _talking("connect"):
@@ -138,18 +139,16 @@ class Arm:
         if len(self._positions) < len(self.actions):
             self.hold()
 
-    def return_to(self, pose: Mapping[str, float], is_stopped: Callable[[], object]) -> bool:
-        """Slowly, in a straight line of the joints. It needs no camera. Whether it got there."""
+    def return_to(self, pose: Mapping[str, float], is_stopped: Callable[[], object]) -> None:
+        """Slowly, in a straight line of the joints. It needs no camera."""
         start = self.pose
         seconds = max((abs(pose[key] - start[key]) / self.limits[key] for key in start), default=0)
-        for share in np.linspace(0, 1, int(np.ceil(seconds * _RESTING_SLOWNESS * self.rate)) + 1)[
-            1:
-        ]:
+        steps = math.ceil(seconds * _RESTING_SLOWNESS * self.rate)
+        for step in range(1, steps + 1):
             if is_stopped():
-                return False
-            between = {key: float(start[key] + share * (pose[key] - start[key])) for key in start}
+                return
+            between = {key: at + step / steps * (pose[key] - at) for key, at in start.items()}
             self._send(dict.fromkeys(self.actions, 0.0) | between)
-        return True
 
     def is_at(self, pose: Mapping[str, float]) -> bool:
         return all(abs(pose[k] - at) <= self.limits[k] / self.rate for k, at in self.pose.items())
@@ -193,7 +192,7 @@ class Arm:
 
     def _set_limp(self, is_limp: bool) -> None:
         for config in self._limp_configs:
-            setattr(config, _KEEPS_TORQUE, is_limp)
+            setattr(config, _GOES_LIMP, is_limp)
 
 
 def _own_rate(robot: Any) -> float:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
-
 from afterglare.errors import AfterglareError, describe
 from afterglare.progress import progress_bar
 from afterglare.rig.arm import STALE_SECONDS, Arm, Reading
@@ -22,6 +20,7 @@ from afterglare.studies.rig.schedule import CONTROLS, STICKER, Trial, read_trial
 
 _REST_FILE = "rest.safetensors"
 _ATTEMPTS = 3
+_FIRST_POSE = "Put the arm in the pose that trials start from. It must be safe there unpowered. "
 _STICKERS = {
     STICKER: "Lay the sticker in its place.",
     CONTROLS[STICKER]: "Lay the sticker in its place, face down.",
@@ -56,7 +55,8 @@ class Session:
         lamp = self.driver.lamp
         with self.operator.attending(), self.driver.thinking:
             self.operator.confirm(
-                ("Put the arm in the pose that each trial starts from. " if is_first else "")
+                _FIRST_POSE
+                * is_first
                 + "Support the arm: as it connects, it may go limp or twitch. Keep its power "
                 "switch within reach."
             )
@@ -67,6 +67,10 @@ class Session:
                 try:
                     with lamp.watching() if lamp else nullcontext():
                         yield
+                except AfterglareError as error:
+                    if not self.arm.is_at(self._rest):  # Before they decide to move it.
+                        self.operator.tell(str(error))
+                    raise
                 finally:
                     with suppress(Quit, RigFault):
                         if not self._is_left_standing:
@@ -108,8 +112,9 @@ class Session:
         with progress_bar(bar, len(planned), len(planned) - len(left)) as advance:
             block = None
             for each in left:
-                for attempt in np.arange(_ATTEMPTS) + attempts.get(each.number, 0) + 1:
-                    trial = each.model_copy(update={"attempt": int(attempt)})
+                first = attempts.get(each.number, 0) + 1
+                for attempt in range(first, first + _ATTEMPTS):
+                    trial = each.model_copy(update={"attempt": attempt})
                     heading = f"{label}: {trial.number} of {len(planned)}."
                     self.set_scene(
                         trial.setting, f"{heading} {self._request(trial, block, planned)}"
