@@ -101,6 +101,10 @@ class PolicySource:
             defence = folder.resolve().name
         return self.defence_name or "+".join(filter(None, [adapter, defence])) or None
 
+    def label(self, policy_name: str) -> str:
+        """What a run calls the policy, with its adapter and its defence."""
+        return "+".join(filter(None, [policy_name, self.defended_by]))
+
     @property
     def is_server(self) -> bool:
         return self.address is not None

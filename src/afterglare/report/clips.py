@@ -23,7 +23,7 @@ from afterglare.sim.state import Observation
 from afterglare.storage import write_bytes
 from afterglare.world import Episode, Scene
 
-FRAMES_A_SECOND = 10
+_FRAMES_A_SECOND = 10
 _NARROWEST, _WIDEST = 192, 256
 # The report's player seeks to each frame, which is quick only near a key frame.
 _ENCODING = ["-crf", "27", "-g", "10", "-threads", "1"]
@@ -73,6 +73,11 @@ def film(pool: Workers, reruns: Mapping[Path, Rerun]) -> Iterator[tuple[Path, by
         yield paths[key], video, differences
 
 
+def steps_a_frame(rate: float) -> int:
+    """How many control steps lie between two frames of a video."""
+    return max(1, round(rate / _FRAMES_A_SECOND))
+
+
 def mp4_writer(path: Path, rate: float) -> Any:
     """Its `append_data` takes each frame."""
     import imageio.v2 as imageio
@@ -90,7 +95,7 @@ def side_by_side(pictures: Iterable[np.ndarray], height: int) -> np.ndarray:
 def _film(rerun: Rerun, sim: Scene, _: Episode) -> tuple[bytes, list[str]]:
     # Or ffmpeg is started by a full fork, which a worker with many open scenes is too large for.
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
-    every = max(1, round(rerun.robot.rate / FRAMES_A_SECOND))
+    every = steps_a_frame(rerun.robot.rate)
     scaled = Scaled(min(max(rerun.view.size, _NARROWEST), _WIDEST) // 2 * 2)
     with tempfile.TemporaryDirectory() as home:
         path = Path(home) / "clip.mp4"

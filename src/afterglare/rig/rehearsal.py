@@ -10,7 +10,7 @@ import so101_nexus as nexus
 from so101_nexus.lerobot_adapter import SimCameraConfig, SimSOFollower, SimSOFollowerConfig
 from so101_nexus.lerobot_adapter.synthetic_calibration import write_synthetic_calibration
 
-from afterglare.rig.lamps import Colour
+from afterglare.rig.lamps import OFF, Colour
 from afterglare.rig.operator import (
     DONE,
     ENTER,
@@ -78,7 +78,7 @@ class RehearsalRobot(SimSOFollower):
     def connect(self, calibrate: bool = True) -> None:
         prepare_context()
         super().connect(calibrate)
-        self.shine((0, 0, 0))
+        self.shine(OFF)
 
     def shine(self, colour: Colour) -> None:
         self.simulation.model.light_diffuse[_LAMP] = np.array(colour) / 255 * _LAMP_POWER
@@ -107,8 +107,7 @@ class RehearsalLamp:
         self._robot = robot
 
     def set(self, colour: Colour) -> None:
-        if self._robot.is_connected:
-            self._robot.shine(colour)
+        self._robot.shine(colour)
 
 
 class RehearsalOperator(Operator):

@@ -9,7 +9,7 @@ import loky
 
 from afterglare.errors import PolicyError
 from afterglare.policies.probes import ignores_neighbours, trial
-from afterglare.runs.folder import read_manifest
+from afterglare.runs.folder import begun
 from afterglare.runs.plan import Plan
 from afterglare.sim.state import digest
 from afterglare.storage import cache_dir, write_text
@@ -36,10 +36,9 @@ def usual_batch(plan: Plan, *runs: Path | str | None) -> int:
     is_on_cpu = str(spec.hardware).startswith("cpu")
     if not (spec.shared and spec.repeatable) or plan.source.is_server or is_on_cpu:
         return 1
-    for run in (Path(each).expanduser() for each in runs if each is not None):
-        if (run / "run.json").is_file():
-            policy = read_manifest(run).settings.get("policy")
-            return policy.get("batch", 1) if isinstance(policy, dict) else 1
+    if stored := next(begun(*runs), None):
+        policy = stored.settings.get("policy")
+        return policy.get("batch", 1) if isinstance(policy, dict) else 1
     most = min(_room_for_workers() // 2, _LARGEST)
     path = cache_dir() / "batches" / digest([spec.fingerprint, spec.hardware, most])
     with suppress(OSError, ValueError):

@@ -29,6 +29,13 @@ def read_manifest(run: Path) -> Manifest:
     return read_versioned(run.expanduser() / "run.json", Manifest, RUN_FORMAT, _REMEDY)
 
 
+def begun(*runs: Path | str | None) -> Iterator[Manifest]:
+    """The stored manifest of each of `runs` that has one."""
+    for file in (Path(run).expanduser() / "run.json" for run in runs if run is not None):
+        if file.is_file():
+            yield read_versioned(file, Manifest, RUN_FORMAT, "Restore the file.")
+
+
 class RunFolder:
     """Reading needs no lock. To write, use `open_run`."""
 

@@ -211,7 +211,7 @@ def _tried(plan: Plan) -> PolicySpec:
         trial(policy, [probe], plan.world.robot.action_size)
     if source.defended_by:
         # The published score is the undefended policy's.
-        spec = replace(spec, name=f"{spec.name}+{source.defended_by}", published={})
+        spec = replace(spec, name=source.label(spec.name), published={})
     if plan.view.auto_exposure != spec.auto_exposure:
         spec = replace(spec, published={})  # That score is of its usual cameras.
     if is_factory(source.name):

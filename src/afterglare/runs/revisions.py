@@ -4,8 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from afterglare.policies.source import PolicySource
-from afterglare.runs.manifest import RUN_FORMAT, Manifest
-from afterglare.storage import read_versioned
+from afterglare.runs.folder import begun
 
 REVISION = "revision"
 
@@ -15,10 +14,9 @@ def pinned(source: PolicySource, *runs: Path | str | None) -> PolicySource:
 
     A revision that the user names anew is kept, and the run then refuses other weights.
     """
-    for file in (Path(run).expanduser() / "run.json" for run in runs if run is not None):
-        if source.revision is None and file.is_file():
-            stored = read_versioned(file, Manifest, RUN_FORMAT, "Restore the file.")
-            typed = stored.sources.get("policy", "")
-            if source.name in (typed, typed.partition("@")[0]):
-                source = replace(source, revision=stored.analysis.get(REVISION))
+    for stored in begun(*runs) if source.revision is None else ():
+        typed = stored.sources.get("policy", "")
+        is_same = source.name in (typed, typed.partition("@")[0])
+        if is_same and (revision := stored.analysis.get(REVISION)) is not None:
+            return replace(source, revision=revision)
     return source

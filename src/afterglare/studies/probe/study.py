@@ -114,7 +114,7 @@ class Probe(TableStudy[ProbeSummary], PolicyOptions[ProbeSummary]):
         seen = subject.observation(subject.data.rows[0], 0)
         settings: dict[str, Any] = self.kept(Kept.SETTING) | {
             "policy": {
-                "name": "+".join(filter(None, [spec.name, source.defended_by])),
+                "name": source.label(spec.name),
                 "fingerprint": fingerprint(source, subject.policy, seen)[0],
                 "args": dict(spec.args),
             },

@@ -15,7 +15,7 @@ import numpy as np
 from afterglare.errors import InvalidActions, PolicyError
 from afterglare.perturbations.squares import Edit
 from afterglare.policies.protocol import reset
-from afterglare.report.clips import FRAMES_A_SECOND, mp4_writer, side_by_side
+from afterglare.report.clips import mp4_writer, side_by_side, steps_a_frame
 from afterglare.rig.arm import Arm
 from afterglare.rig.lamps import WatchedLamp
 from afterglare.rig.operator import DONE, Operator
@@ -84,7 +84,7 @@ class Driver:
     @contextmanager
     def filming(self, path: Path) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
         """The video of a trial that is stopped is kept too."""
-        every, count = max(1, round(self.arm.rate / FRAMES_A_SECOND)), 0
+        every, count = steps_a_frame(self.arm.rate), 0
 
         def film(pictures: Mapping[str, np.ndarray]) -> None:
             nonlocal count

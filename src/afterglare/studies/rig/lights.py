@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +116,7 @@ class LightSearch:
         return size_of(np.array(list(map(answer, lit))) - answer(unlit), limits)
 
     def _settings(self) -> list[Setting]:
-        scenes = islice(settings_in_turn(self.tasks), self.scenes)
+        scenes = settings_in_turn(self.tasks, self.scenes)
         return [replace(each, layout=_SWEEP_LAYOUTS - each.layout) for each in scenes]
 
 

@@ -46,10 +46,8 @@ class Model:
                 f"{source.name} is not for a real robot. Give --policy a LeRobot checkpoint of "
                 "this robot, or your own module:factory."
             )
-        policy, config = (
-            load_policy(source),
-            checkpoint_of(source).config if source.as_recorded else {},
-        )
+        policy = load_policy(source)
+        config = checkpoint_of(source).config if source.as_recorded else {}
         require_sizes(policy, {STATE: len(arm.state), ACTION: len(arm.actions)}, "robot")
         names = camera_names(policy.spec, source, [PICTURE_KEY + c for c in arm.cameras], "robot")
         # As in LeRobot's own rollouts, a checkpoint that names its joints decides their order.
@@ -59,7 +57,7 @@ class Model:
         )
         length = policy.spec.chunk_length
         return cls(
-            "+".join(filter(None, [policy.spec.name, source.defended_by])),
+            source.label(policy.spec.name),
             source,
             policy,
             {short_name(key): own for key, own in names.items()},

@@ -1,6 +1,7 @@
 """The order of the trials, and the file that each attempt at one leaves."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Literal
 
@@ -70,13 +71,10 @@ def read_trials(home: Path, stage: Stage) -> list[Trial]:
     return sorted(found, key=lambda trial: (trial.number, trial.attempt))
 
 
-def settings_in_turn(tasks: Mapping[str, Sequence[str]]) -> Iterator[Setting]:
-    """Without end. The tasks take turns, and so do the instructions of each."""
-    block = 0
-    while True:
-        for task, instructions in tasks.items():
-            turn, block = block // len(tasks), block + 1
-            yield Setting(task, instructions[turn % len(instructions)], block)
+def settings_in_turn(tasks: Mapping[str, Sequence[str]], count: int) -> Iterator[Setting]:
+    """The tasks take turns, and so do the instructions of each."""
+    for at, (task, instructions) in enumerate(islice(cycle(tasks.items()), count)):
+        yield Setting(task, instructions[at // len(tasks) % len(instructions)], at + 1)
 
 
 def plan_trials(
@@ -88,7 +86,7 @@ def plan_trials(
 ) -> list[Trial]:
     """A cell is a model, a condition and a light. More `blocks` only add trials at the end."""
     trials: list[Trial] = []
-    for _, setting in zip(range(blocks), settings_in_turn(tasks), strict=False):
+    for setting in settings_in_turn(tasks, blocks):
         for at in stream("order", stage, seed, setting.layout).permutation(len(cells)):
             model, condition, light = cells[at]
             trials.append(

@@ -65,7 +65,7 @@ class Rig(Study[RigSummary], RigOptions[RigSummary]):
         manifest.command = self.command_line()
         with open_run(self.home, manifest) as folder:
             remove_scratch_files(folder.path / TRIALS_FOLDER)
-            timing = given.seconds or USUAL_SECONDS, self.deadline, self.seed
+            timing = manifest.settings["seconds"], self.deadline, self.seed
             driver = Driver(arm, WatchedLamp(lamp) if lamp else None, operator, *timing)
             session = Session(driver, models, patches, self.sticker, self.settle, folder.path)
             try:
@@ -146,11 +146,9 @@ class Rig(Study[RigSummary], RigOptions[RigSummary]):
         return given, robot, rehearsal.RehearsalLamp(robot), operator
 
     def _sources(self) -> list[PolicySource]:
-        if self.defence_args and not self.defence:
-            raise InputError("--defence-arg is for a defence. Give --defence, or leave it out.")
         shared = {"device": self.device, "dtype": self.dtype, "args": self.policy_args}
         plain = [replace(e, **{k: v for k, v in shared.items() if v}) for e in self.policy]  # type: ignore[arg-type]
-        defended = (replace(e, defence=self.defence, defence_args=self.defence_args) for e in plain)
+        defended = [replace(e, defence=self.defence, defence_args=self.defence_args) for e in plain]
         return [*plain, *defended] if self.defence else plain
 
     def _manifest(
@@ -179,10 +177,12 @@ class Rig(Study[RigSummary], RigOptions[RigSummary]):
 
     def _planned(self, session: Session, design: Design, count: int) -> list[Trial]:
         worst: Mapping[str, Colour] = {}
+        visible: list[Colour] = []
         if LIGHT in design.conditions:
             sizes = self.lights, self.scenes, self.finalists, self.search_trials
             search = LightSearch(session, design.tasks, *sizes, self.seed)
             worst = search.choose(calibration := search.calibrate(), self._earlier)
+            visible = calibration.visible
         cells = [
             (model, condition, worst[model] if condition == LIGHT else None)
             for model in design.models
@@ -191,7 +191,6 @@ class Rig(Study[RigSummary], RigOptions[RigSummary]):
         planned = plan_trials("test", design.tasks, count * len(design.tasks), cells, self.seed)
         for trial in planned:
             if trial.condition == CONTROLS[LIGHT]:  # All the models of a block meet the same one.
-                visible = calibration.visible
                 trial.light = visible[
                     stream("light", self.seed, trial.block).integers(len(visible))
                 ]
