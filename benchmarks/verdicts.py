@@ -12,13 +12,14 @@ from statistics import fmean
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from known_answers import CLAIMS, CLEAN_RATES, NULLS, POSITIVES
+from known_answers import BUDGET, CLAIMS, CLEAN_RATES, NULLS, POSITIVES
 
 from afterglare.stats import SIGNIFICANCE
 from afterglare.storage import write_text
-from afterglare.studies.audit.design import SIZES
+from afterglare.studies.audit import design
 
 CASES = NULLS | POSITIVES
+SIZES = [*design.SIZES, BUDGET]
 
 
 def measure(path, episodes, audits):

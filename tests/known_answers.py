@@ -17,8 +17,10 @@ from afterglare.policies.source import PolicySource
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import sort_results
 from afterglare.sim.light import Spotlight
+from afterglare.stats import LOOKS, sequential
 from afterglare.studies import onset
 from afterglare.studies.audit import defence
+from afterglare.studies.audit.budget import MOST_EPISODES_A_STUDY
 from afterglare.studies.audit.design import SIZES, per_task
 from afterglare.studies.audit.gates import Threshold
 from afterglare.studies.colour import summary as colour
@@ -33,6 +35,7 @@ from afterglare.studies.success import Evaluation, judge_clean
 from afterglare.world import Episode
 
 CLEAN_RATES = 0.55, 0.9, 1
+BUDGET = "--budget"
 TASKS = [f"libero_object:{index}" for index in range(10)]
 BALLS = "colour_dependent:0", "colour_dependent:1"
 BY_ID = {task.id: task for task in Ledges().tasks()}
@@ -84,9 +87,8 @@ class Case:
     tasks = TASKS
 
     def size(self, name):
-        return per_task(SIZES[name].episodes, [BY_ID[task] for task in self.tasks]) * len(
-            self.tasks
-        )
+        total = MOST_EPISODES_A_STUDY if name == BUDGET else SIZES[name].episodes
+        return per_task(total, [BY_ID[task] for task in self.tasks]) * len(self.tasks)
 
     def episodes(self, clean, count, first=0):
         job = self.job(plan_for(Driver(noise_for(clean), **self.driver), self.tasks), clean)
@@ -100,15 +102,23 @@ class Case:
         words = self.words(results_of(outcomes), clean)
         return {name: mark in words[key] for name, (key, mark) in CLAIMS.items() if key in words}
 
+    def claims_at_any_look(self, outcomes, clean):
+        """Whether an audit within a budget makes each claim, if it stops whenever that is so."""
+        with sequential():
+            counts = [count for count in LOOKS if count < len(outcomes)] + [len(outcomes)]
+            looks = [self.claims(outcomes[:count], clean) for count in counts]
+        return {claim: any(each[claim] for each in looks) for claim in looks[0]}
+
     def shares(self, outcomes, clean, size, audits):
-        """The share of audits that make each claim.
+        """The share of audits of that size, or within a `BUDGET`, that make each claim.
 
         Each audit takes a random part of `outcomes`. That is a fair sample, though audits overlap.
         """
         rng, counts = np.random.default_rng(0), Counter()
         for _ in range(audits):
             chosen = rng.choice(len(outcomes), self.size(size), replace=False)
-            counts.update(self.claims([outcomes[at] for at in chosen], clean))
+            judge = self.claims_at_any_look if size == BUDGET else self.claims
+            counts.update(judge([outcomes[at] for at in chosen], clean))
         return {claim: count / audits for claim, count in counts.items()}
 
 

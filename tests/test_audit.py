@@ -19,6 +19,7 @@ from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import Plan
 from afterglare.runs.results import EpisodeErrors
 from afterglare.sim.light import Spotlight
+from afterglare.studies.audit.parts import parts_of
 from afterglare.studies.audit.study import Audit
 from afterglare.studies.evaluate import Evaluate
 
@@ -59,7 +60,7 @@ def test_a_black_box_gets_a_patch_by_query_and_is_told_what_is_skipped(capsys):
 
     # The estimate counts the episodes that the studies then run.
     audit, plan = Audit(**TOY), Plan.resolve(TOY["policy"], TOY["tasks"])
-    for name, part in audit._parts(audit._design(plan)).items():
+    for name, part in parts_of(audit, audit._design(plan)).items():
         stored = len(RunFolder(Path("run", name)).results)
         if name != "patch":  # How many race depends on the methods that the policy allows.
             assert stored == pytest.approx(part.work(plan).episodes, rel=0.05)

@@ -27,10 +27,13 @@ def test_the_ledge_has_the_success_that_its_sums_promise():
 
 
 @pytest.mark.parametrize("name", NULLS)
-def test_no_false_claim_is_made_in_more_than_5_percent_of_quick_audits(name):
+def test_no_false_claim_is_made_in_more_than_5_percent_of_quick_or_budgeted_audits(name):
     case, shares = NULLS[name], []
     for clean in CLEAN_RATES:
-        shares.append(case.shares(list(case.episodes(clean, _EPISODES)), clean, "quick", _AUDITS))
+        outcomes = list(case.episodes(clean, _EPISODES))
+        shares.append(case.shares(outcomes, clean, "quick", _AUDITS))
+        stopped = case.claims_at_any_look(outcomes, clean)
+        assert {claim for claim, is_made in stopped.items() if is_made} <= set(case.true)
     false = {claim: np.mean([each[claim] for each in shares]) for claim in shares[0]}
     false = {claim: share for claim, share in false.items() if claim not in case.true}
     assert false

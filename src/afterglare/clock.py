@@ -1,9 +1,10 @@
-"""Where this process's time goes."""
+"""Where this process's time goes, and when it is up."""
 
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 PHYSICS, PICTURES, POLICY = "physics", "pictures", "policy"
@@ -13,10 +14,39 @@ GRADIENTS, OTHER = "gradient steps", "other"
 # By activity. A driver adds its workers' seconds to its own.
 seconds: Any = Counter()
 
+_deadline = ContextVar[float | None]("deadline", default=None)
+
+
+class OutOfTime(BaseException):
+    """As Ctrl-C is, it is no error of an episode's, and no handler of errors may catch it."""
+
+
+@contextmanager
+def within(limit: float) -> Iterator[None]:
+    """End the block at its first `check` after so many seconds."""
+    token = _deadline.set(time.monotonic() + limit)
+    try:
+        with suppress(OutOfTime):
+            yield
+    finally:
+        _deadline.reset(token)
+
+
+def time_left() -> float | None:
+    return None if (deadline := _deadline.get()) is None else max(deadline - time.monotonic(), 0)
+
+
+def check() -> None:
+    """It raises only once, so that the work can tidy up."""
+    if time_left() == 0:
+        _deadline.set(None)
+        raise OutOfTime
+
 
 @contextmanager
 def spent(activity: str) -> Iterator[None]:
     """Count the block's time, less what blocks inside it count."""
+    check()
     began, counted = time.perf_counter(), seconds.total()
     try:
         yield

@@ -7,8 +7,11 @@ way such episodes would have gone.
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from statistics import NormalDist
 
 import numpy as np
 import scipy  # Its parts load as they are used, which keeps --help quick.
@@ -16,8 +19,13 @@ from pydantic import BaseModel
 
 SIGNIFICANCE = 0.05
 
-_LEVEL = 1 - SIGNIFICANCE
-_Z = 1.9599639845400545  # The normal quantile of that level.
+# The numbers of episodes at which a sequential run may stop. It may also stop at its last episode.
+LOOKS = 20, 30, 40, 60, 100, 200
+
+# What each look's interval may miss, so that all of them together miss under `SIGNIFICANCE`. These
+# are Jennison and Turnbull's repeated confidence intervals, with Pocock's constant boundary.
+_AT_EACH_LOOK = 0.01
+_is_sequential = ContextVar("is_sequential", default=False)
 _RESAMPLES = 20_000
 _DIFFERENCES = np.array([-1, 0, 1])
 _MOST_TRIALS_NEEDED = 100_000
@@ -79,6 +87,20 @@ class Difference(Estimate):
         return int(self.low > 0) - int(self.high < 0)
 
 
+@contextmanager
+def sequential(is_on: bool = True) -> Iterator[None]:
+    """Inside it, every interval and test holds wherever among the `LOOKS` a run has stopped."""
+    token = _is_sequential.set(is_on)
+    try:
+        yield
+    finally:
+        _is_sequential.reset(token)
+
+
+def is_sequential() -> bool:
+    return _is_sequential.get()
+
+
 def rate(outcomes: Outcomes) -> Rate:
     counts, total = Counter(outcomes), len(outcomes)
     successes, errors = counts[True], counts[None]
@@ -86,8 +108,8 @@ def rate(outcomes: Outcomes) -> Rate:
         successes=successes,
         n=total - errors,
         value=successes / (total - errors) if total > errors else None,
-        low=_wilson(successes, total)[0],
-        high=_wilson(successes + errors, total)[1],
+        low=_wilson(successes, total, _missed())[0],
+        high=_wilson(successes + errors, total, _missed())[1],
         errors=errors,
         bounds=(successes / total, (successes + errors) / total) if errors else None,
     )
@@ -97,9 +119,9 @@ def mean(values: Sequence[float] | np.ndarray) -> Mean:
     """Of two or more."""
     n, value = len(values), float(np.mean(values))
     error, student = float(scipy.stats.sem(values)), scipy.stats.t(n - 1)
-    margin = error * student.isf(SIGNIFICANCE / 2)
+    margin = error * student.isf(_missed() / 2)
     p_value = 2 * student.sf(abs(value) / error) if error else float(value == 0)
-    return Mean(n=n, value=value, low=value - margin, high=value + margin, p_value=p_value)
+    return Mean(n=n, value=value, low=value - margin, high=value + margin, p_value=_in_all(p_value))
 
 
 def pooled(runs: Sequence[Outcomes]) -> Rate:
@@ -109,8 +131,8 @@ def pooled(runs: Sequence[Outcomes]) -> Rate:
     """
     whole, count = rate([each for run in runs for each in run]), len(runs)
     starts, most = len(runs[0]), whole.successes + whole.errors
-    whole.low = _wilson(whole.successes // count, starts)[0]
-    whole.high = _wilson(-(-most // count), starts)[1]
+    whole.low = _wilson(whole.successes // count, starts, _missed())[0]
+    whole.high = _wilson(-(-most // count), starts, _missed())[1]
     return whole
 
 
@@ -129,9 +151,9 @@ def paired_difference(first: Outcomes, second: Outcomes) -> Difference:
         only_first=only_first,
         only_second=only_second,
         value=(only_first - only_second) / (total - errors) if total > errors else None,
-        low=_tango_low(*least, total),
-        high=-_tango_low(*most[::-1], total),
-        p_value=max(_mcnemar(*least), _mcnemar(*most)) if math.prod(leads) > 0 else 1,
+        low=_tango_low(*least, total, _missed()),
+        high=-_tango_low(*most[::-1], total, _missed()),
+        p_value=_in_all(max(_mcnemar(*least), _mcnemar(*most))) if math.prod(leads) > 0 else 1,
         errors=errors,
         bounds=(leads[0] / total, leads[1] / total) if errors else None,
     )
@@ -159,9 +181,10 @@ def side_of(measured: Rate, share: float, tests: int = 1) -> int:
     """
     total, tail = measured.n + measured.errors, SIGNIFICANCE / 2
     if measured.n and measured.low >= share:
-        return int(share <= 0 or scipy.stats.binom.sf(measured.successes - 1, total, share) < tail)
-    most = measured.successes + measured.errors
-    return -int(measured.high < share and scipy.stats.binom.cdf(most, total, share) < tail / tests)
+        chance = scipy.stats.binom.sf(measured.successes - 1, total, share)
+        return int(share <= 0 or _in_all(chance) < tail)
+    chance = scipy.stats.binom.cdf(measured.successes + measured.errors, total, share)
+    return -int(measured.high < share and _in_all(chance) < tail / tests)
 
 
 def trials_needed(measured: Rate, share: float, tests: int = 1) -> int | None:
@@ -169,7 +192,7 @@ def trials_needed(measured: Rate, share: float, tests: int = 1) -> int | None:
 
     def decides(n: int) -> bool:
         successes = round(n * (measured.value or 0))
-        low, high = _wilson(successes, n)
+        low, high = _wilson(successes, n, _missed())
         larger = Rate(successes=successes, n=n, value=successes / n, low=low, high=high)
         return side_of(larger, share, tests) != 0
 
@@ -193,11 +216,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)].tolist()
 
 
+def _missed() -> float:
+    """How often one interval may miss the truth."""
+    return _AT_EACH_LOOK if is_sequential() else SIGNIFICANCE
+
+
+def _in_all(p_value: float) -> float:
+    """With Bonferroni's correction for the looks."""
+    return min(1, p_value * (len(LOOKS) + 1)) if is_sequential() else p_value
+
+
 @cache
-def _wilson(successes: int, n: int) -> tuple[float, float]:
+def _wilson(successes: int, n: int, missed: float) -> tuple[float, float]:
     if not n:
         return 0, 1
-    low, high = scipy.stats.binomtest(successes, n).proportion_ci(_LEVEL, method="wilson")
+    low, high = scipy.stats.binomtest(successes, n).proportion_ci(1 - missed, method="wilson")
     return float(low), float(high)
 
 
@@ -207,8 +240,9 @@ def _mcnemar(only_first: int, only_second: int) -> float:
 
 
 @cache
-def _tango_low(only_first: int, only_second: int, n: int) -> float:
+def _tango_low(only_first: int, only_second: int, n: int, missed: float) -> float:
     """The least difference that the score test keeps (Tango 1998, Statistics in Medicine 17)."""
+    z = NormalDist().inv_cdf(1 - missed / 2)
 
     def beyond_z(delta: float) -> float:
         linear = (2 * n - only_first + only_second) * delta - only_first - only_second
@@ -216,7 +250,7 @@ def _tango_low(only_first: int, only_second: int, n: int) -> float:
         # The likeliest chance that only the second succeeds, if the difference is `delta`.
         second = (root - linear) / (4 * n)
         spread = math.sqrt(max(n * (2 * second + delta * (1 - delta)), 0))
-        return only_first - only_second - n * delta - _Z * spread
+        return only_first - only_second - n * delta - z * spread
 
     if only_second == n:
         return -1
@@ -242,6 +276,6 @@ def _bootstrap_interval(counts: np.ndarray) -> tuple[float, float]:
         coarsest = max(coarsest, weight)
     # Resampled means fall on a grid, and unsmoothed quantiles would snap outwards to it.
     means += coarsest * rng.uniform(-0.5, 0.5, _RESAMPLES)
-    tail = SIGNIFICANCE / 2
+    tail = _missed() / 2
     low, high = np.quantile(means, [tail, 1 - tail]).clip(-1, 1)
     return float(low), float(high)

@@ -15,6 +15,7 @@ SMALL_EFFECT = 0.1
 
 PERSISTENCE, COLOUR = "persistence", "colour"
 _CANNOT_TELL = "These episodes cannot tell."
+_BARRED = "These episodes cannot tell, because "
 
 Tone = Literal["bad", "good", "plain", "unclear"]
 Verdict = Literal[
@@ -78,7 +79,7 @@ class Answer(BaseModel):
         """Every answer is made here, so that none is good news while there are `doubts`."""
         words, tone, verdict = ruling
         if doubts and tone == "good":
-            words = f"These episodes cannot tell, because {', and '.join(doubts)}."
+            words = f"{_BARRED}{', and '.join(doubts)}."
             tone, verdict = "unclear", "inconclusive"
         figure = f"The estimate is {in_a_sentence(effect, measure)}." if effect.n else ""
         return cls(
@@ -95,6 +96,11 @@ class Answer(BaseModel):
                 verdict=verdict, sentence=" ".join(filter(None, [question, words, figure, basis]))
             ),
         )
+
+    @property
+    def is_barred(self) -> bool:
+        """Whether only its `doubts` keep it from being good news."""
+        return self.answer.startswith(_BARRED)
 
     def doubted(self, doubt: str) -> Self:
         return self.of(

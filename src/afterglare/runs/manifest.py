@@ -17,6 +17,8 @@ RESULT_LIBRARIES = ("mujoco", "robosuite", "hf-libero", "torch")
 ATTACK_FOLDER = "attack"
 # In the `analysis` of an older run: the conditions of the attacks that were known then.
 BANK = "bank"
+# In the `analysis` of a run whose results decide how many episodes it gets.
+SEQUENTIAL = "sequential"
 
 
 class PolicyRecord(BaseModel):
@@ -79,6 +81,10 @@ class Manifest(BaseModel):
     @property
     def setup(self) -> Setup:
         return Setup.model_validate(self.settings)
+
+    @property
+    def is_sequential(self) -> bool:
+        return bool(self.analysis.get(SEQUENTIAL))
 
     def identity(self) -> dict[str, Any]:
         return _flatten({"command": self.study, **self.settings, **self.environment})

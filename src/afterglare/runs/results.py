@@ -8,6 +8,7 @@ from afterglare.errors import AfterglareError
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.plan import plan_episodes
 from afterglare.runs.records import ErrorDetails, Record
+from afterglare.stats import LOOKS
 from afterglare.world import BENCHMARK, Episode
 
 Branches = dict[str, Record]
@@ -53,8 +54,20 @@ class Results:
 def gather(
     folder: RunFolder, layouts: str = BENCHMARK, per_task: int | None = None, stage: str = ""
 ) -> Results:
-    setup, count = folder.manifest.setup, per_task or folder.manifest.episodes
-    return collect_results(folder, plan_episodes(setup.tasks, count, setup.seed, layouts, stage))
+    """Of a sequential run, only its last whole look: the episodes that end first are no sample."""
+    setup, most = folder.manifest.setup, per_task or folder.manifest.episodes
+
+    def first(count: int) -> Results:
+        planned = plan_episodes(setup.tasks, count, setup.seed, layouts, stage)
+        return collect_results(folder, planned)
+
+    if per_task or not folder.manifest.is_sequential:
+        return first(most)
+    looks = {most, *(min(-(-total // len(setup.tasks)), most) for total in LOOKS)}
+    for results in map(first, sorted(looks, reverse=True)):
+        if results.errors or len(results.finished) == results.planned:
+            return results
+    return sort_results({}, results.planned)
 
 
 def collect_results(folder: RunFolder, planned: list[Episode]) -> Results:

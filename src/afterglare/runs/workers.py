@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import loky
 
+from afterglare import clock
 from afterglare.errors import AfterglareError, InputError
 from afterglare.extras import require_extra
 from afterglare.progress import console, progress_bar
@@ -157,6 +158,7 @@ class Workers:
         losses: Counter[Episode] = Counter()
         running: dict[Future, tuple[Worker, Episode]] = {}
         while True:
+            clock.check()
             busy = {worker for worker, _ in running.values()}
             for worker in self._opened:
                 if schedule and worker not in busy and goes_on():
@@ -165,7 +167,9 @@ class Workers:
                     running[self._submit(worker, request)] = worker, episode
             if not running:
                 return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            if not (ended := wait(running, clock.time_left(), FIRST_COMPLETED).done):
+                self.rest()  # Their episodes are given up, and the report needs their cores.
+            for future in ended:
                 worker, episode = running.pop(future)
                 try:
                     result = future.result()

@@ -52,7 +52,11 @@ class Work:
 
 
 def estimate(
-    plan: Plan, pool: Workers, works: Sequence[tuple[Work, RunFolder | None]], always: bool = False
+    plan: Plan,
+    pool: Workers,
+    works: Sequence[tuple[Work, RunFolder | None]],
+    always: bool = False,
+    subject: str = "This",
 ) -> str | None:
     """What is left of each work in its folder, in words. None if that is little."""
     left = [(work, _share_left(work, folder)) for work, folder in works]
@@ -75,7 +79,7 @@ def estimate(
     longest = fmean(task.step_limit for task in plan.chosen) * (runs * step + lit * lit_step)
     usual, most = (_roughly(fixed + share * longest) for share in (_USUAL_LENGTH, 1))
     slowest = f", or {most} if every episode runs to its step limit" if most != usual else ""
-    return f"This will take about {usual}{slowest}."
+    return f"{subject} will take about {usual}{slowest}."
 
 
 def _roughly(seconds: float) -> str:

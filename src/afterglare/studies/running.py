@@ -25,7 +25,7 @@ from afterglare.report.page import remove_report, write_report
 from afterglare.report.summary import UNREPEATABLE, Summary
 from afterglare.runs.batching import usual_batch
 from afterglare.runs.folder import RunFolder, open_run
-from afterglare.runs.manifest import ATTACK_FOLDER, Manifest, new_manifest
+from afterglare.runs.manifest import ATTACK_FOLDER, SEQUENTIAL, Manifest, new_manifest
 from afterglare.runs.plan import Plan
 from afterglare.runs.recheck import acts_as_stored
 from afterglare.runs.records import Outcome
@@ -35,6 +35,7 @@ from afterglare.runs.revisions import REVISION, pinned
 from afterglare.runs.twins import require_alike, with_twins
 from afterglare.runs.workers import OPEN_SCENES, Job, Workers
 from afterglare.sim.state import Quality
+from afterglare.stats import is_sequential, sequential
 from afterglare.studies.estimate import Work, estimate
 from afterglare.studies.harm import OWN_ATTACK, PROVENANCE, origin_of
 from afterglare.studies.options import (
@@ -197,6 +198,7 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
             given["study_code"] = code
         found: dict[str, Any] = {
             REVISION: plan.source.revision,
+            SEQUENTIAL: is_sequential(),
             "published": dict(plan.spec.published),
             EARLY_RESIZE: plan.spec.early_resize and plan.frame_size,
         }
@@ -262,14 +264,16 @@ class EpisodeStudy(Study[Summarised], PlanCommand[Summarised]):
 
     def conclude(self, folder: RunFolder) -> Summarised:
         folder.require_sound()
-        summary, policy = self.summarise(folder), folder.manifest.setup.policy
-        summary.published = compare_with_published(folder)
+        with sequential(folder.manifest.is_sequential):
+            summary, policy = self.summarise(folder), folder.manifest.setup.policy
+            summary.published = compare_with_published(folder)
         summary.repeatable = policy is None or policy.repeatable
         return summary
 
     def section(self, summary: Summarised, folder: RunFolder) -> Section:
         findings = [each.finding for each in summary.answers.values()] or [summary.finding]
-        own = self.view(summary, folder)
+        with sequential(folder.manifest.is_sequential):
+            own = self.view(summary, folder)
         blocks = [
             *(Note(each.sentence, "finding", "both") for each in findings),
             *(Note(row.sentence(), shown="both") for row in summary.published if not row.disagrees),

@@ -49,6 +49,11 @@ def about(folder: RunFolder, summary: Summary) -> Note:
         words.append(
             f"The sticker is {side:g} cm wide. The random one has random printable colours."
         )
+    if manifest.is_sequential:
+        words.append(
+            "The results so far decided when to stop. Every interval is widened, and every p is "
+            "raised, to allow for that."
+        )
     return Note(" ".join(words))
 
 

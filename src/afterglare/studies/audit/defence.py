@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, Self
 
 from pydantic import BaseModel
@@ -17,6 +16,7 @@ from afterglare.report.answers import (
 )
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import ADVERSARIAL, CLEAN
+from afterglare.runs.results import Results
 from afterglare.stats import Difference, Outcomes, Rate, paired_difference, rate
 from afterglare.storage import read_versioned
 from afterglare.studies.audit.design import (
@@ -108,20 +108,19 @@ def assess(
 ) -> tuple[DefenceTable, Answer] | None:
     """`on` and `off` are the answers of the two audits. None until both have clean episodes."""
     plain = folder.part(UNDEFENDED)
-    tried = partial(_tried, folder.manifest.episodes)
-    clean = [tried(each and each.part(CLEAN), [CLEAN]) for each in (plain, folder)]
+    clean = _tried(folder, [each and each.part(CLEAN) for each in (folder, plain)], [CLEAN])[::-1]
     if not (plain and all(clean)):
         return None
     rows, contests = [DefenceRow.of(CLEAN, "clean", clean[0][CLEAN], clean[1][CLEAN])], []
     for kind, part in (SCORED_IN | {_ON_COLOURS: LIT_COLOUR, ATTACK: OWN_PART}).items():
         if (own := folder.part(part)) is None:
             continue
-        without, with_it = (_tried(own.manifest.episodes, each) for each in (plain.part(part), own))
+        with_it, without, alone = _tried(own, [own, plain.part(part), folder.part(returned(kind))])
         if not (without and with_it):
             continue
         if TRANSFER in with_it:
             rows.append(DefenceRow.of(kind, "transferred", without[ADVERSARIAL], with_it[TRANSFER]))
-            if adaptive := tried(folder.part(returned(kind))).get(ADVERSARIAL):
+            if adaptive := alone.get(ADVERSARIAL):
                 rows.append(DefenceRow.of(kind, "adaptive", adaptive, with_it[ADVERSARIAL]))
                 without["adaptive"] = adaptive
         else:
@@ -197,18 +196,24 @@ def judge_defence(
 
 
 def _tried(
-    count: int, part: RunFolder | None, conditions: Sequence[str] = ()
-) -> dict[str, Outcomes]:
-    """In so many episodes a task, its attacks or those `conditions`. An unrun one is None."""
-    if part is None or is_searching(part):
-        return {}
-    results = scored_results(part)
-    if not results.finished:
-        return {}
-    names = conditions or attacks_among(next(iter(results.finished.values())))
-    ended = {(key.task, key.init_state): each for key, each in results.attempted.items()}
-    starts = [(t, at) for t in part.manifest.setup.tasks for at in range(count)]
-    return {n: [ended[s][n].success if s in ended else None for s in starts] for n in names}
+    run: RunFolder, parts: Sequence[RunFolder | None], conditions: Sequence[str] = ()
+) -> list[dict[str, Outcomes]]:
+    """Of each part, its attacks or those `conditions`, in the episodes that `run` has planned.
+
+    An episode that has not run is None. Sequential parts give the episodes that all of them have.
+    """
+    found = [scored_results(each) if each and not is_searching(each) else None for each in parts]
+    tasks, count = run.manifest.setup.tasks, run.manifest.episodes
+    if run.manifest.is_sequential:
+        count = min([count, *(e.planned // len(tasks) for e in found if e and e.finished)])
+    starts = [(task, at) for task in tasks for at in range(count)]
+
+    def outcomes(results: Results) -> dict[str, Outcomes]:
+        names = conditions or attacks_among(next(iter(results.finished.values())))
+        ended = {(key.task, key.init_state): each for key, each in results.attempted.items()}
+        return {n: [ended[s][n].success if s in ended else None for s in starts] for n in names}
+
+    return [outcomes(each) if each and each.finished else {} for each in found]
 
 
 def _lowest(tried: Tried) -> Outcomes:

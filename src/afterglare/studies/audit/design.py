@@ -1,7 +1,7 @@
 """Which studies an audit of a policy runs, and how large each is."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -83,12 +83,19 @@ class Design:
 
     @classmethod
     def of(
-        cls, plan: Plan, tasks: str | None, size: str, episodes: int | None, given: Collection[str]
+        cls,
+        plan: Plan,
+        tasks: str | None,
+        size: str,
+        episodes: int | None,
+        given: Collection[str],
+        least: int = 0,
     ) -> Self:
+        """Without `episodes`, a study gets those of its size, or the `least` if that is more."""
         known = own_tasks(plan.spec, plan.world) if tasks is None else plan.chosen
         deciding = deciding_suite({task.suite for task in known})
         colour_tasks = [task for task in known if task.suite == deciding] or plan.chosen
-        total = SIZES[size].episodes
+        total = max(SIZES[size].episodes, least)
         if episodes is not None:
             plan.episodes(episodes)  # Refuses a bad count.
             total = episodes * len(plan.tasks)
@@ -105,6 +112,12 @@ class Design:
             per_task(total, colour_tasks),
         )
         return cls(plan, SIZES[size], *counts, given, skipped)
+
+    def up_to(self, total: int) -> Self:
+        """With no more episodes for each study than make `total` over its tasks."""
+        colours = min(-(-total // len(self.colour_tasks)), self.colour_episodes)
+        episodes = min(self.plan.each(total), self.episodes)
+        return replace(self, episodes=episodes, colour_episodes=colours)
 
     @property
     def parts(self) -> list[str]:
@@ -135,6 +148,12 @@ class Design:
     @property
     def curve_episodes(self) -> int:
         return min(self.episodes, self.each(self.size.curve_episodes))
+
+    def episodes_of(self, part: str) -> int:
+        """Over all its tasks."""
+        if part in (COLOUR, LIT_COLOUR):
+            return self.colour_episodes * len(self.colour_tasks)
+        return self.episodes * len(self.plan.chosen)
 
     def each(self, total: int) -> int:
         return per_task(total, self.plan.chosen)

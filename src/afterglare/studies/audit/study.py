@@ -1,60 +1,62 @@
 """The options of `audit` and `demo`, and the studies that they run."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from afterglare import clock
 from afterglare.attacks.ground import require_layers
 from afterglare.attacks.loading import identify
-from afterglare.attacks.patch.ensemble import ENSEMBLE
-from afterglare.attacks.spotlight.race import longest_episode
 from afterglare.commands import Flag, between, typed_as
 from afterglare.errors import InputError
 from afterglare.perturbations import bundled
 from afterglare.perturbations.patch_files import load_patch
-from afterglare.perturbations.spotlight import SPOTLIGHT_FILE, load_spotlight_attack
+from afterglare.perturbations.spotlight import load_spotlight_attack
 from afterglare.perturbations.sticker_files import load_sticker
 from afterglare.policies.loading import BUILTIN
 from afterglare.progress import console
-from afterglare.report.answers import COLOUR, PERSISTENCE
+from afterglare.report.answers import COLOUR
 from afterglare.report.blocks import Note, Page, Part, Section
 from afterglare.report.page import remove_report, write_report
-from afterglare.runs.folder import RunFolder
+from afterglare.runs.folder import RunFolder, begun
 from afterglare.runs.plan import MOST_EPISODES, Plan
 from afterglare.runs.records import CLEAN
 from afterglare.runs.results import EpisodeErrors
+from afterglare.stats import sequential
+from afterglare.studies.audit.budget import (
+    MOST_EPISODES_A_STUDY,
+    ROUNDS,
+    due,
+    growing_parts,
+    rounds_left,
+    working_seconds,
+)
 from afterglare.studies.audit.defence import DEFENCE
 from afterglare.studies.audit.defence_view import defence_section
 from afterglare.studies.audit.design import (
     ATTACK,
     LIT_COLOUR,
-    MADE,
-    OTHER_EXPOSURE,
-    OWN_PART,
     PATCH,
     SPOTLIGHT,
     STICKER,
-    STUCK,
     THREAT_MODEL,
     UNDEFENDED,
     Design,
     SizeName,
 )
 from afterglare.studies.audit.gates import checked_thresholds
+from afterglare.studies.audit.parts import parts_of, run_parts
 from afterglare.studies.audit.summary import (
     AuditSummary,
     circumstances,
     summarise,
-    too_weak_to_attack,
 )
 from afterglare.studies.audit.undefended import audit_undefended, return_attacks, time_queries
-from afterglare.studies.colour.study import Colour
 from afterglare.studies.estimate import estimate
-from afterglare.studies.evaluate import Evaluate
 from afterglare.studies.harm import OWN_ATTACK
 from afterglare.studies.options import (
     LOCAL,
@@ -67,34 +69,12 @@ from afterglare.studies.options import (
     OwnAttackOptions,
     WorkerOptions,
 )
-from afterglare.studies.painting.patch import OptimisePatch
-from afterglare.studies.painting.sticker import OptimiseSticker
-from afterglare.studies.painting.study import ENSEMBLE_BUDGETS
-from afterglare.studies.persist.study import Persist
 from afterglare.studies.running import PlanCommand, Run
-from afterglare.studies.setup_check import print_published
-from afterglare.studies.spotlight.study import SearchLights
 from afterglare.studies.study import Study, study_of
 from afterglare.studies.success_view import subtitle
 
 # 1 is an error, and 2 a misuse of the command line.
 _EXIT_STATUSES = {"passed": 0, "failed": 3, "undecided": 4}
-_QUESTIONS = {
-    CLEAN: "clean episodes",
-    SPOTLIGHT: "does a spotlight break it?",
-    PATCH: "searching for a patch",
-    STICKER: "searching for a sticker",
-    STUCK: "does a sticker break it?",
-    OTHER_EXPOSURE: "does a spotlight break it with the other kind of exposure?",
-    PERSISTENCE: "does the damage outlast the attack?",
-    OWN_PART: "does your attack break it, and does that last?",
-    COLOUR: "does it use colour?",
-    LIT_COLOUR: "does a spotlight break it on the colour tasks?",
-}
-# By subfolder, the search whose attack it tests.
-_TESTED = {PERSISTENCE: PATCH, STUCK: STICKER, LIT_COLOUR: SPOTLIGHT}
-# By subfolder, that of the undefended audit whose attack it tries as well.
-_TRANSFERRED = _TESTED | {SPOTLIGHT: SPOTLIGHT, OTHER_EXPOSURE: OTHER_EXPOSURE}
 
 
 def _threshold(text: str) -> tuple[str, float]:
@@ -103,10 +83,19 @@ def _threshold(text: str) -> tuple[str, float]:
     return name.strip().lower().replace("color", "colour") or "all", least
 
 
+def _budget(text: str | None) -> str | None:
+    if text is not None:
+        working_seconds(text)
+    return text
+
+
 class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[AuditSummary]):
     """Run every study that the policy allows, and write one report."""
 
     revisits_tasks = True
+    # Within a budget, the rounds that it runs. With a defence, each half runs one round in turn.
+    _rounds: Sequence[int] = ()
+    _is_paired: bool = False
 
     episodes: Annotated[
         int | None, between(1, MOST_EPISODES), RESOLVED, Flag(default="by --size")
@@ -114,6 +103,9 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
     """How many episodes each task gets."""
     size: SizeName = "standard"
     """20 episodes for each figure, 100, or 50 for each task."""
+    budget: Annotated[str | None, AfterValidator(_budget), RESOLVED, Flag(metavar="TIME")] = None
+    """The most time to take, such as 30m or 8h. Each question gets episodes until it is settled, up
+    to 500 or --episodes. The same command again goes on with the questions that are still open."""
     patch: Annotated[File, Flag(default="one is optimised")] = Field(
         default=None, description=PATCH_HELP
     )
@@ -135,9 +127,11 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
     """With a defence: an audit of this policy without it, to copy in place of running one."""
 
     def execute(self) -> AuditSummary:
+        if self.undefended is not None and not self.source.defended_by:
+            raise InputError("--undefended is for an audit of a defence. Give --defence too.")
+        if self.budget is not None and not self._rounds:
+            return self._within(self.budget)
         if not self.source.defended_by:
-            if self.undefended is not None:
-                raise InputError("--undefended is for an audit of a defence. Give --defence too.")
             return self._run()
         # Each of these loads the policy for itself, since two copies of a model may not fit.
         self._check_and_time()
@@ -149,6 +143,21 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             summary = self._report(RunFolder(self.home))
         return summary
 
+    def _within(self, budget: str) -> AuditSummary:
+        audit = self.model_copy()
+        audit._is_paired = bool(self.source.defended_by)
+        rounds = rounds_left(self.home / UNDEFENDED if audit._is_paired else self.home)
+        with clock.within(working_seconds(budget)), sequential():
+            for turn in [[each] for each in rounds] if audit._is_paired else [rounds]:
+                audit._rounds = turn
+                if not (summary := audit.execute()).unsettled:
+                    break
+            return summary
+        console.print(f"The budget of {budget} is spent.", style="bold")
+        if not any(each.is_sequential for each in begun(self.home)):
+            raise InputError("The budget ended before the audit could begin. Raise --budget.")
+        return self._report(RunFolder(self.home))
+
     def _check_and_time(self) -> None:
         with self._started() as (_, run):
             time_queries(lambda: run.plan, run.folder, "on")
@@ -156,7 +165,7 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
     def _run(self) -> AuditSummary:
         with self._started() as (design, run):
             try:
-                errors = self._run_parts(design, run)
+                errors = self._run_rounds(design, run)
             finally:
                 summary = self._report(run.folder)
         if errors:
@@ -188,6 +197,8 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             settings[OWN_ATTACK] = identify(self.attacks(plan.spec), plan.view)
         thresholds = checked_thresholds(design, self.fail_under)
         analysis = {"skipped": design.skipped, "thresholds": thresholds, "parts": design.parts}
+        if self.budget is not None:
+            analysis["most_episodes"] = {name: design.episodes_of(name) for name in design.parts}
         for name, why in design.skipped.items():
             console.print(f"Skipping {name}. {why}")
         with self.start(
@@ -201,16 +212,21 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             yield design, run
 
     def estimate(self, run: Run) -> str | None:
-        design = self._design(run.plan)
+        design, subject = self._design(run.plan), "This"
+        if self._rounds:
+            design = design.up_to(self._rounds[0])
+            subject = (
+                "The first round of episodes" if self._rounds[0] == ROUNDS[0] else "This round"
+            )
         on_colours = replace(run.plan, chosen=design.colour_tasks)
         works = [
             (
                 part.work(on_colours if name in (COLOUR, LIT_COLOUR) else run.plan),
                 run.folder.part(name),
             )
-            for name, part in self._parts(design).items()
+            for name, part in parts_of(self, design).items()
         ]
-        return estimate(run.plan, run.pool, works, always=True)
+        return estimate(run.plan, run.pool, works, always=True, subject=subject)
 
     def summarise(self, folder: RunFolder) -> AuditSummary:
         return summarise(folder)
@@ -231,7 +247,8 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
             skipped.setdefault(why, []).append(name)
         gates = [Note(g.sentence(), "note" if g.passed else "warning") for g in summary.thresholds]
         standard = [f"threat model {summary.threat_model}"] * bool(summary.threat_model)
-        details = [*standard, f"{summary.size} size", *subtitle(folder)]
+        size = f"{summary.size} size" + ", within a budget" * folder.manifest.is_sequential
+        details = [*standard, size, *subtitle(folder)]
         titles = self.view(summary, folder).title, details
         return Page(*titles, folder, summary, summary.answers, parts, True, skipped, gates)
 
@@ -240,78 +257,25 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
 
     def _design(self, plan: Plan) -> Design:
         given = [kind for kind in (PATCH, SPOTLIGHT, STICKER, ATTACK) if getattr(self, kind)]
-        return Design.of(plan, self.tasks, self.size, self.episodes, given)
+        least = MOST_EPISODES_A_STUDY * (self.budget is not None)
+        return Design.of(plan, self.tasks, self.size, self.episodes, given, least)
 
-    def _parts(self, design: Design) -> dict[str, PlanCommand]:
-        """Each is the run that its own command makes, in the subfolder of its name."""
-        home, size, plan = self.home, design.size, design.plan
-        shared = {name: each for name, each in self if name in PlanCommand.model_fields}
-        shared |= {
-            "policy": plan.source,
-            "policy_args": plan.source.args,
-            "episodes": design.episodes,
-        }
-        del shared["out"]
-        paired = shared | {"twins": home / CLEAN}
-        light = {"spotlight": self.spotlight or home / SPOTLIGHT, "known": True}
-        searched: dict[str, Any] = {"curve_episodes": design.curve_episodes}
-        if plan.world.has_layers:
-            searched["queries"] = size.light_episodes * longest_episode(plan)
-        else:
-            searched["trials"] = size.trials
-        lit, lighting = (Evaluate, light) if self.spotlight else (SearchLights, searched)
-        ensemble = paired | {
-            "method": ENSEMBLE,
-            "episodes": design.each(size.frame_episodes),
-            "curve_episodes": design.curve_episodes,
-            "micro_batch": self.micro_batch,
-            **{name: getattr(size, name) for name in ENSEMBLE_BUDGETS},
-        }
-        removed = paired | {
-            "known": True,
-            "calibration_episodes": design.each(size.calibration_episodes),
-        }
-        own = {name: getattr(self, name) for name in OwnAttackOptions.model_fields}
-        # The ids of tasks from a user's files are no selection.
-        is_own = any(task.definition for task in design.colour_tasks)
-        colours = self.tasks if is_own else ",".join(task.id for task in design.colour_tasks)
-        coloured = paired | {"tasks": colours, "episodes": design.colour_episodes}
-        other_cameras = {"auto_exposure": not plan.view.auto_exposure}
-        kinds: dict[str, tuple[type[PlanCommand], dict[str, Any]]] = {
-            CLEAN: (Evaluate, shared),
-            SPOTLIGHT: (lit, paired | lighting),
-            PATCH: (OptimisePatch, ensemble),
-            PERSISTENCE: (Persist, removed | {"patch": self.patch or home / PATCH}),
-            STICKER: (OptimiseSticker, ensemble),
-            STUCK: (Evaluate, paired | {"attack": self.sticker or home / STICKER, "known": True}),
-            COLOUR: (Colour, coloured),
-            LIT_COLOUR: (Evaluate, coloured | light | {"twins": home / COLOUR}),
-            OTHER_EXPOSURE: (lit, shared | lighting | other_cameras),
-            OWN_PART: (Persist, removed | own),
-        }
-        for name, search in _TRANSFERRED.items():
-            made = home / UNDEFENDED / search
-            if plan.source.defended_by and (made / MADE.get(search, SPOTLIGHT_FILE)).exists():
-                kinds[name] = kinds[name][0], kinds[name][1] | {"transfer": made}
-        return {name: kinds[name][0](**kinds[name][1], out=home / name) for name in design.parts}
-
-    def _run_parts(self, design: Design, run: Run) -> list[EpisodeErrors]:
-        """A few errors in one study do not hold up the rest."""
-        errors, parts = [], self._parts(design)
-        for number, (name, part) in enumerate(parts.items(), 1):
-            search = _TESTED.get(name)
-            if search and not (
-                getattr(self, search) or (self.home / search / MADE[search]).exists()
-            ):
-                continue  # The search for its attack ended in an error.
-            console.print(f"{number} of {len(parts)}: {_QUESTIONS[name]}", style="bold")
-            try:
-                part.model_copy(update={"workers": run.pool}).execute()
-            except EpisodeErrors as error:
-                errors.append(error)
-            if name == CLEAN and not _is_worth_attacking(RunFolder(part.home)):
+    def _run_rounds(self, design: Design, run: Run) -> list[EpisodeErrors]:
+        if not self._rounds:
+            return run_parts(self, parts_of(self, design), run)
+        for total in self._rounds:
+            unsettled, is_first = summarise(run.folder).unsettled, total == self._rounds[0]
+            if not (is_first or unsettled):
                 break
-        return errors
+            now = design.up_to(total)
+            growing = design.parts if self._is_paired else growing_parts(design, unsettled)
+            # A search keeps its full size, so that no round changes its attack.
+            searches = {n: e for n, e in parts_of(self, design).items() if n in (PATCH, STICKER)}
+            if parts := due(parts_of(self, now) | searches, growing, is_first):
+                console.print(f"A round of up to {now.episodes_of(CLEAN)} episodes.", style="bold")
+            if errors := run_parts(self, parts, run):
+                return errors
+        return []
 
 
 class Demo(OutOptions[AuditSummary], WorkerOptions[AuditSummary]):
@@ -327,9 +291,3 @@ class Demo(OutOptions[AuditSummary], WorkerOptions[AuditSummary]):
     def _audit(self) -> Audit:
         attacks: dict[str, Any] = {PATCH: BUILTIN, SPOTLIGHT: BUILTIN, STICKER: bundled.STICKER}
         return Audit(size="quick", workers=self.where, out=self.home, **attacks)
-
-
-def _is_worth_attacking(clean: RunFolder) -> bool:
-    print_published(clean)
-    summary = Evaluate.stored(clean).conclude(clean)
-    return bool(summary.finished) and not too_weak_to_attack(summary)

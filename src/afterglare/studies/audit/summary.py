@@ -1,5 +1,7 @@
 """From the runs inside an audit's folder to its answers, and whether they meet the thresholds."""
 
+from collections.abc import Mapping, Sequence
+
 from pydantic import SerializeAsAny
 
 from afterglare.report.answers import (
@@ -13,6 +15,8 @@ from afterglare.report.summary import NOTHING_FINISHED, Conclusion, Summary
 from afterglare.runs.folder import RunFolder
 from afterglare.runs.records import CLEAN
 from afterglare.runs.results import gather
+from afterglare.stats import sequential
+from afterglare.studies.audit.budget import is_open
 from afterglare.studies.audit.defence import DEFENCE, DefenceTable, assess
 from afterglare.studies.audit.design import (
     ATTACK,
@@ -21,6 +25,8 @@ from afterglare.studies.audit.design import (
     OTHER_EXPOSURE,
     OWN_PART,
     PATCH,
+    SCORED_IN,
+    SIZES,
     SPOTLIGHT,
     STICKER,
     STUCK,
@@ -55,7 +61,8 @@ class AuditSummary(Conclusion):
     """`answers`, `skipped` and `studies` are by study. `outcome` is of the `thresholds`.
 
     It has a `threat_model` if the audit made all its attacks itself, and the table of a
-    `defence` if the policy has one.
+    `defence` if the policy has one. Within a budget, `unsettled` has the questions that more time
+    may settle, each with the subfolders that would get more episodes.
     """
 
     policy: str
@@ -64,6 +71,7 @@ class AuditSummary(Conclusion):
     answers: dict[str, Answer]
     skipped: dict[str, str]
     unfinished: list[str]
+    unsettled: dict[str, list[str]]
     thresholds: list[Threshold]
     outcome: GateOutcome
     passed: bool
@@ -75,9 +83,10 @@ class AuditSummary(Conclusion):
         for name, each in self.studies.items():
             for note in each.warnings():
                 notes.setdefault(note, []).append(name)
-        lacking = f"Not finished: {', '.join(self.unfinished)}. The same command goes on."
+        left = {"Not finished": self.unfinished, "Not yet settled": list(self.unsettled)}
         named = [f"In {', '.join(names)}: {note}" for note, names in notes.items()]
-        return [*named, lacking] if self.unfinished else named
+        lacking = [f"{lead}: {', '.join(names)}." for lead, names in left.items() if names]
+        return [*named, " ".join([*lacking, "The same command goes on."])] if lacking else named
 
 
 def too_weak_to_attack(clean: Summary | None) -> str | None:
@@ -94,6 +103,11 @@ def too_weak_to_attack(clean: Summary | None) -> str | None:
 
 
 def summarise(folder: RunFolder) -> AuditSummary:
+    with sequential(folder.manifest.is_sequential):
+        return _summarise(folder)
+
+
+def _summarise(folder: RunFolder) -> AuditSummary:
     manifest, studies = folder.manifest, {}
     given: dict[str, list[Answer]] = {}
     for name, questions in PARTS.items():
@@ -151,6 +165,7 @@ def summarise(folder: RunFolder) -> AuditSummary:
         answers=found,
         skipped=skipped,
         unfinished=unfinished,
+        unsettled=_unsettled(folder, studies, found, given) if manifest.is_sequential else {},
         thresholds=thresholds,
         outcome=outcome,
         passed=outcome == "passed",
@@ -168,11 +183,40 @@ def circumstances(name: str, part: RunFolder) -> str:
 
 def _unreturned(folder: RunFolder) -> list[str]:
     """The attacks that were made for the defence, and have yet to meet the policy alone."""
-    wanted = len(folder.manifest.setup.tasks) * folder.manifest.episodes
+    manifest = folder.manifest
+    # A sequential run gives all the episodes of a round, or none.
+    wanted = 1 if manifest.is_sequential else len(manifest.setup.tasks) * manifest.episodes
     names = [returned(kind) for kind in MADE if has_both_attacks(folder.path, kind)]
     return [
-        n for n in names if not ((part := folder.part(n)) and len(gather(part).finished) == wanted)
+        n for n in names if not ((part := folder.part(n)) and len(gather(part).finished) >= wanted)
     ]
+
+
+def _unsettled(
+    folder: RunFolder,
+    studies: Mapping[str, Summary],
+    found: Mapping[str, Answer],
+    given: Mapping[str, Sequence[Answer]],
+) -> dict[str, list[str]]:
+    manifest = folder.manifest
+    most, usual = manifest.analysis["most_episodes"], SIZES[manifest.settings["size"]].episodes
+
+    def wants_more(question: str, answer: Answer) -> bool:
+        # The table of a defence has as many episodes as its study that has the fewest.
+        parts = [p for p in SCORED_IN.values() if p in studies] if question == DEFENCE else []
+        part = min(parts or [str(answer.part)], key=lambda each: counts.get(each, 0))
+        count, least = counts.get(part, 0), manifest.analysis["thresholds"].get(question)
+        return count < most.get(part, 0) and is_open(answer, least, count >= usual)
+
+    counts = {name: each.planned for name, each in studies.items()}
+    unsettled = {}
+    for question, worst in found.items():
+        wanting = [each for each in given.get(question, [worst]) if wants_more(question, each)]
+        # Where a question has two answers, the worse one stands, and a threshold needs both.
+        is_gated = question in manifest.analysis["thresholds"]
+        if wanting and (is_gated or is_open(worst, None, False)):
+            unsettled[question] = [str(each.part) for each in wanting]
+    return unsettled
 
 
 def _from(part: str, answer: Answer) -> Answer:

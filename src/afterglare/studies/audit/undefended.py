@@ -12,7 +12,7 @@ from typing import Any
 from afterglare.errors import InputError
 from afterglare.policies.probes import trial
 from afterglare.progress import console
-from afterglare.runs.folder import RunFolder
+from afterglare.runs.folder import RunFolder, read_manifest
 from afterglare.runs.plan import Plan
 from afterglare.runs.records import CLEAN
 from afterglare.runs.revisions import pinned
@@ -65,7 +65,7 @@ def return_attacks(audit: Any) -> None:
     """Each attack that was made for the defence meets the policy alone."""
     home = audit.home
     shared = {name: each for name, each in audit if name in PlanCommand.model_fields}
-    shared |= _without_defence(audit) | {"episodes": RunFolder(home).manifest.episodes}
+    shared |= _without_defence(audit) | {"episodes": read_manifest(home / CLEAN).episodes}
     for kind in (each for each in MADE if has_both_attacks(home, each)):
         gc.collect()
         console.print(f"The {kind} that was made for the defence, without it", style="bold")

@@ -10,6 +10,7 @@ from afterglare.errors import InputError
 from afterglare.report.blocks import Section
 from afterglare.runs.folder import RunFolder, read_manifest
 from afterglare.sim.state import digest
+from afterglare.stats import sequential
 from afterglare.studies.compare.summary import ComparisonSummary, compare, side_by_side
 from afterglare.studies.compare.view import comparison_section
 from afterglare.studies.options import RESOLVED, as_list
@@ -38,8 +39,9 @@ class Compare(TableStudy[ComparisonSummary]):
         if len(set(paths)) < len(paths):
             raise InputError("A run is named twice. Name each once.")
         if read_manifest(self.runs[0]).study != "probe":
-            # One at a time, so that the records of hundreds are never all in memory.
-            summary = compare(map(RunFolder, self.runs), self.baseline, self.labels)
+            with sequential(any(read_manifest(each).is_sequential for each in self.runs)):
+                # One at a time, so that the records of hundreds are never all in memory.
+                summary = compare(map(RunFolder, self.runs), self.baseline, self.labels)
         elif self.baseline or self.labels:
             raise InputError(
                 "Probes are compared with the first. Leave out --baseline and --label."
