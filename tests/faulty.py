@@ -82,8 +82,17 @@ class GoesDarkOnce(GoesDark):
         return is_first
 
 
-class SharedDrifts(Drifts):
+class SlowAlone(Drifts):
+    """It dawdles while the file that $SLOW names is there. A batch of two episodes deletes that."""
+
     spec = replace(Drifts.spec, shared=True)
+
+    def act(self, observations, seeds):
+        if (slow := Path(os.environ.get("SLOW", "slow"))).exists():
+            time.sleep(0.2)
+            if len(set(seeds)) > 1:
+                slow.unlink()
+        return super().act(observations, seeds)
 
 
 class Accidents(Drifts):

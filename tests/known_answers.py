@@ -35,7 +35,7 @@ from afterglare.studies.success import Evaluation, judge_clean
 from afterglare.world import Episode
 
 CLEAN_RATES = 0.55, 0.9, 1
-BUDGET = "--budget"
+BUDGET = "budget"
 TASKS = [f"libero_object:{index}" for index in range(10)]
 BALLS = "colour_dependent:0", "colour_dependent:1"
 BY_ID = {task.id: task for task in Ledges().tasks()}

@@ -152,7 +152,7 @@ def test_openvla_is_cropped_only_if_it_was_trained_so(tiny, tmp_path, capfd, nam
     picture = plan.policy.pictures(Observation({"agentview": rimmed}, np.zeros(8), "lift"))
     assert (picture["agentview"][0].mean() > 128) == crops
     assert ("does not say" in capfd.readouterr().err) == (name == "ours" and given is None)
-    # A cluster's nodes get the folder under another name, with these arguments.
+    # A copy under another name is cropped alike, given these arguments.
     copy = load_policy(PolicySource(str(tiny("openvla")), args=plan.source.args))
     assert copy.crops == crops
     assert ("args" in plan.settings()["policy"]) != crops

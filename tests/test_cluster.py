@@ -1,108 +1,45 @@
-"""Studies on a real Ray cluster, whose second node cannot see the first one's files."""
+"""Studies on a real Ray cluster, whose hosts share no network namespace and few files."""
 
 import contextlib
-import os
-import shlex
 import shutil
-import socket
 import subprocess
-import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
-from commands import everything, finished, under_way
+from commands import everything, under_way
 from conftest import TESTS
+from hosts import ADDRESS, HEAD, Hosts
 
 from afterglare import api
 from afterglare.defences.encoder import encoder_weights, save_encoder
-from afterglare.policies.encoder import encoder_file
 from afterglare.policies.loading import BUILTIN_FOLDER, load_policy
-from afterglare.sim.assets import ensure_assets
-from afterglare.storage import cache_dir
+from afterglare.runs.cluster.parcels import Parcel
+from afterglare.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
-
-RAY = str(Path(sys.executable).with_name("ray"))
-
-
-class Nodes:
-    def __init__(self, home, with_own_mounts):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        self.address, self.home, self._running = f"127.0.0.1:{port}", home, []
-        self.private, self._with_own_mounts = home / "private", with_own_mounts
-        self.private.mkdir()
-        (home / "cache").mkdir()
-        for slow_to_make in ("numba", "draft"):
-            (cache_dir() / slow_to_make).mkdir(exist_ok=True, parents=True)
-            (home / "cache" / slow_to_make).symlink_to(cache_dir() / slow_to_make)
-        head = f"--head --port {port} --include-dashboard false --temp-dir {home}/ray"
-        self._start(head, [], {})
-
-    def add(self, **variables):
-        hidden = [self.private, TESTS, ensure_assets(), encoder_file().parent]
-        own = {"AFTERGLARE_CACHE": str(self.home / "cache"), "HF_HUB_OFFLINE": "1"}
-        return self._start(f"--address {self.address}", hidden, own | variables)
-
-    def workers(self):
-        hosted = {each for node in self._running for each in node.children(recursive=True)}
-        named = psutil.process_iter(["cmdline"])
-        return [each for each in named if each in hosted and "popen_loky" in str(each.info)]
-
-    def kill(self, node):
-        for process in [node, *node.children(recursive=True)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        self._running.remove(node)
-
-    def await_the_dead(self):
-        """Ray lists a killed node until it has missed several heartbeats."""
-        script = (
-            f"import ray, time; ray.init({self.address!r})\n"
-            f"while sum(node['Alive'] for node in ray.nodes()) > {len(self._running)}:\n"
-            "    time.sleep(0.2)"
-        )
-        subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
-
-    def close(self):
-        for node in list(self._running):
-            self.kill(node)
-
-    def _start(self, role, hidden, variables):
-        # The GPU is only Ray's own count, which is what places a replica.
-        size = "--num-cpus 1 --num-gpus 1 --object-store-memory 300000000"
-        start = f"exec {RAY} start {role} {size} --disable-usage-stats --block"
-        mounts = [f"mount -t tmpfs none {shlex.quote(str(folder))}" for folder in hidden]
-        log = self.home / f"{time.time_ns()}.log"
-        with log.open("w") as output:
-            node = psutil.Popen(
-                [*self._with_own_mounts, " && ".join([*mounts, start])],
-                # At Ray's usual low priority, the other tests would starve its workers.
-                env=os.environ | {"PYTHONUNBUFFERED": "1", "RAY_worker_niceness": "0"} | variables,
-                cwd="/",
-                stdout=output,
-                stderr=subprocess.STDOUT,
-            )
-        self._running.append(node)
-        while "Ray runtime started" not in log.read_text():
-            assert node.poll() is None, log.read_text()
-            time.sleep(0.1)
-        return node
 
 
 @pytest.fixture(scope="module")
 def cluster(with_own_mounts):
+    if not shutil.which("ip"):
+        pytest.skip("the hosts' network needs iproute2")
     # A short path, as Ray puts its sockets there.
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
-        contextlib.closing(Nodes(Path(home), with_own_mounts)) as nodes,
+        contextlib.closing(Hosts(Path(home))) as hosts,
     ):
-        nodes.second = nodes.add()
-        yield nodes
+        hosts.second = hosts.add()
+        yield hosts
+
+
+@pytest.fixture
+def afterglare_command(cluster, afterglare_command):
+    """It runs on the head."""
+    return str(cluster.command), afterglare_command[1]
 
 
 def test_a_node_is_sent_what_it_lacks_and_gives_the_same_bits(cluster, cli, tmp_path):
@@ -113,10 +50,10 @@ def test_a_node_is_sent_what_it_lacks_and_gives_the_same_bits(cluster, cli, tmp_
     scaled = {name: 1.01 * each for name, each in encoder_weights(plain).items()}
     save_encoder(scaled, plain, settings["defence"])
     options = [word for name, value in settings.items() for word in (f"--{name}", value)]
-    ran = cli("eval", *options, "--episodes", 2, "--ray", cluster.address, "--out", "there")
+    ran = cli("eval", *options, "--episodes", 2, "--ray", ADDRESS, "--out", "there")
     assert ran.returncode == 0, ran.stderr
-    assert "2 workers on 2 nodes" in ran.stderr
-    sent = {path.name for path in (cluster.home / "cache" / "cluster").glob("*/*")}
+    assert "started 2 of 2 workers" in ran.stderr
+    sent = {path.name for path in (cluster.home / "cache" / "cluster").rglob("*")}
     assert sent >= {"policy.safetensors", "model.safetensors", "encoder.safetensors", "textures"}
     assert any((cluster.home / "cache" / "scenes").glob("*.mjb"))
 
@@ -128,53 +65,135 @@ def test_a_node_is_sent_a_users_world_attack_and_defence(cluster, cli, tmp_path)
     for name in ("my_world", "my_attack", "my_defence"):
         shutil.copy(TESTS.parent / "examples" / f"{name}.py", cluster.private)
     own = "--policy my_world:Keeper --attack my_attack:WorstStripe --defence my_defence:dim_glare"
-    for out, where in {"there": ("--ray", cluster.address), "here": ("--workers", 1)}.items():
+    for out, where in {"there": ("--ray", ADDRESS), "here": ("--workers", 1)}.items():
         ran = cli("eval", *own.split(), *where, "--out", out, PYTHONPATH=str(cluster.private))
         assert ran.returncode == 0, ran.stderr
     assert everything(tmp_path / "there") == everything(tmp_path / "here")
 
 
-def test_a_killed_driver_and_a_lost_node_cost_no_episode(cluster, afterglare_command, tmp_path):
-    options = ("--policy", "faulty:SharedDrifts", "--episodes", 16, "--ray", cluster.address)
-    with under_way(afterglare_command, tmp_path / "there", "eval", *options) as driver:
+def test_a_checkpoint_is_loaded_only_by_the_replicas(cluster, cli, tiny, tmp_path):
+    policy = shutil.copytree(tiny("act", side=64), cluster.private / "my-act")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nsys.modules['afterglare.policies.lerobot.policy'] = None"
+    )
+    settings = {"policy": policy, "tasks": "libero_spatial:0", "quality": "draft", "episodes": 1}
+    options = [word for name, value in settings.items() for word in (f"--{name}", value)]
+    # This command could not load it.
+    unable = {"PYTHONPATH": str(tmp_path)}
+    assert "lerobot.policy" in cli("eval", *options, "--out", "never", **unable).stderr
+
+    ran = cli("eval", *options, "--ray", "auto", "--out", "there", **unable, RAY_ADDRESS=ADDRESS)
+    assert ran.returncode == 0, ran.stderr
+    api.evaluate(**settings, workers=1, out=tmp_path / "here")
+    assert everything(tmp_path / "there") == everything(tmp_path / "here")
+    there, here = (RunFolder(tmp_path / each).manifest for each in ("there", "here"))
+    assert (there.settings, there.analysis) == (here.settings, here.analysis)
+
+
+def test_a_file_travels_once_to_a_node_however_many_actors_want_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("AFTERGLARE_CACHE", str(tmp_path / "cache"))
+    (folder := tmp_path / "run" / "policy").mkdir(parents=True)
+    (folder / "weights").write_bytes(b"abcdef")
+    parcel, asked = Parcel.of(folder, ["weights"]), []
+
+    def read(path, offset):
+        asked.append(offset)
+        time.sleep(0.05)
+        return b"abcdef"[offset : offset + 4]
+
+    parcel.fetch(read)
+    assert (parcel.place, asked) == (str(folder), [])
+    for stale in (folder, parcel.copy):
+        (stale / "weights").write_bytes(b"other!")
+        asked.clear()
+        with ThreadPoolExecutor(4) as actors:
+            list(actors.map(parcel.fetch, [read] * 4))
+        assert (Path(parcel.place, "weights").read_bytes(), asked) == (b"abcdef", [0, 4, 6])
+    assert parcel.place.endswith("/run/policy")
+
+
+def test_hosts_may_leave_and_join_and_no_episode_is_lost(cluster, afterglare_command, tmp_path):
+    there, slow = tmp_path / "there", cluster.home / "slow"
+    options = "--policy", "faulty:SlowAlone", "--episodes", 16, "--inference-batch", 2
+    with under_way(afterglare_command, there, "eval", *options, "--ray", ADDRESS) as driver:
         workers = cluster.workers()
         driver.kill()
     assert len(workers) == 2
     psutil.wait_procs(workers, 30)
     assert all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers)
 
-    with under_way(afterglare_command, tmp_path / "there", "eval", *options, episodes=2) as driver:
+    with under_way(afterglare_command, there, "eval", *options, "--ray", ADDRESS) as driver:
+        slow.touch()
         cluster.kill(cluster.second)
-        assert len(finished(tmp_path / "there")) < 14
+        while "'CPU': 1.0}" not in cluster.on_the_head("ray", "status", "--address", ADDRESS):
+            assert driver.poll() is None, "The autoscaler was never asked for a worker."
+            time.sleep(1)
+        # It has no GPU, so only the head's replica can answer it.
+        cluster.third = cluster.add(gpus=0)
     assert driver.returncode == 0, driver.said
     assert "is lost" in driver.said
-    assert any((cluster.home / "cache" / "cluster").glob("*/faulty.py"))
+    assert not slow.exists(), "No batch held the queries of two hosts."
+    assert any((cluster.home / "cache" / "cluster").rglob("faulty.py"))
 
-    api.evaluate(policy="faulty:SharedDrifts", episodes=16, workers=1, out=tmp_path / "here")
-    assert everything(tmp_path / "there") == everything(tmp_path / "here")
+    here = {"episodes": 16, "inference_batch": 2, "workers": 1, "out": tmp_path / "here"}
+    api.evaluate(policy="faulty:SlowAlone", **here)
+    assert everything(there) == everything(tmp_path / "here")
 
 
-def test_a_node_that_draws_otherwise_is_refused(cluster, cli, tmp_path):
-    cluster.await_the_dead()
-    odd = cluster.add(GALLIUM_DRIVER="softpipe")
-    ran = cli("eval", "--policy", "faulty:Drifts", "--ray", cluster.address, "--out", "run")
+def test_a_host_that_draws_otherwise_gets_no_episode(cluster, afterglare_command, cli, tmp_path):
+    cluster.kill(cluster.third)
+    options = "eval", "--policy", "faulty:SlowAlone", "--episodes", 20, "--ray", ADDRESS
+    said, slow = tmp_path / "said", cluster.home / "slow"
+    command, environment = afterglare_command
+    with (
+        said.open("w") as log,
+        subprocess.Popen(
+            [command, *map(str, options)], env=environment, cwd=tmp_path, stderr=log
+        ) as driver,
+    ):
+        slow.touch()
+        for words in ("Ray has started 1 of", "The run goes on without it"):
+            while words not in said.read_text():
+                assert driver.poll() is None, said.read_text()
+                time.sleep(0.2)
+            if words.startswith("Ray"):
+                odd = cluster.add(gpus=0, GALLIUM_DRIVER="softpipe")
+        time.sleep(2)
+        assert len(cluster.workers()) == 1
+        slow.unlink()
+    assert driver.returncode == 0, said.read_text()
+
+    # One that is there from the start is refused before anything is written.
+    ran = cli(*options, "--out", "run")
     cluster.kill(odd)
     assert ran.returncode == 1
-    assert all(word in ran.stderr for word in ("differs from", "renderer is", "softpipe")), (
-        ran.stderr
-    )
+    assert all(word in ran.stderr for word in ("differs from", "renderer is", "softpipe"))
     assert not (tmp_path / "run").exists()
 
 
+def test_a_replica_is_handed_the_drivers_key(cluster, tmp_path):
+    """Ray's processes have the environment of `ray start`, which lacks it."""
+    script = f"""
+import os, sys
+sys.path.insert(0, {str(TESTS)!r})
+import policy_servers, test_servers as t
+from afterglare import api
+os.environ[t.KEY_VARIABLE] = t.KEY
+with policy_servers.openpi(t.recorder([]), t.key_gate()) as address:
+    given = dict(tasks="libero_spatial:0", quality="draft", episodes=1, workers=1)
+    print(api.evaluate(policy=address, **given, ray={ADDRESS!r}, out={str(tmp_path)!r}).finished)
+"""
+    assert "1" in cluster.on_the_head("python", "-c", script).splitlines()
+
+
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("address", "message"),
     [
-        ("--ray nowhere", "No Ray cluster answers at nowhere"),
-        ("--ray local", "--ray cannot be `local`"),
-        ("--ray {address} --workers 9", "each worker needs one"),
+        ("nowhere", "No Ray cluster answers at nowhere"),
+        (f"{HEAD}:1", "No Ray cluster answers at 10.77.0.1:1"),
+        ("local", "--ray cannot be `local`"),
     ],
 )
-def test_a_cluster_that_cannot_serve_is_named(cluster, cli, options, message):
-    given = options.format(address=cluster.address).split()
-    ran = cli("eval", "--policy", "faulty:Drifts", *given)
+def test_a_cluster_that_cannot_serve_is_named(cli, address, message):
+    ran = cli("eval", "--policy", "faulty:Drifts", "--ray", address)
     assert (ran.returncode, message in ran.stderr, "Traceback" in ran.stderr) == (1, True, False)

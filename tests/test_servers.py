@@ -2,13 +2,11 @@
 
 import base64
 import logging
-import os
 import pickle
 import threading
 import traceback
 from dataclasses import replace
 from types import SimpleNamespace
-from unittest import mock
 from urllib.parse import quote
 
 import numpy as np
@@ -223,28 +221,6 @@ def test_the_key_does_not_follow_a_redirect_to_another_server(monkeypatch):
         pytest.raises(PolicyError, match=r"401.*does not follow a redirect"),
     ):
         load_policy(address)
-
-
-def test_a_ray_replica_is_handed_the_drivers_key(seen, monkeypatch):
-    """Ray's processes have the environment of `ray start`. Here a call stands for one."""
-    from afterglare.runs.cluster import actors, driver
-
-    replica, its_environment = actors.Replica(), {}
-
-    def call(actor, method, *arguments):
-        with mock.patch.object(os, "environ", its_environment):
-            return getattr(actor, method)(*arguments)
-
-    place = SimpleNamespace(name="head", actor=replica, courier=driver.Courier(replica))
-    monkeypatch.setattr(driver, "call", call)
-    monkeypatch.setattr(driver, "_Place", lambda *_, **__: place)
-    monkeypatch.setattr(driver.ray, "get_runtime_context", lambda: mock.Mock(get_node_id=str))
-    monkeypatch.setenv(KEY_VARIABLE, KEY)
-    with policy_servers.openpi(recorder([]), key_gate()) as address:
-        plan = Plan.resolve(address)
-        replicas = driver._Replicas(plan, [{"NodeID": "", "Resources": {}}], 1)
-        replicas.serve(plan.source)
-        assert np.array_equal(call(replica, "act", [seen], [0])[0], CHUNK)
 
 
 async def echo(client):

@@ -61,6 +61,8 @@ def runs_foreign_code(source: PolicySource) -> bool:
 
 
 def checkpoint_of(source: PolicySource) -> CheckpointFolder:
+    if source.copy_of:
+        return replace(find_checkpoint(source.name), name=source.copy_of, revision=source.revision)
     if source.name != SMOLVLA:
         return find_checkpoint(source.name, source.revision)
     require_extra("lerobot", SMOLVLA)

@@ -30,7 +30,7 @@ class PolicySource:
     loaded: this process's copy, once a plan has loaded one. It is never sent to a worker.
     address: a server's, read from `name`, which then loses its password and query.
     as_recorded: whether a LeRobot checkpoint takes its own robot's pictures, and not LIBERO's.
-    defence_name: what the adapter and the defence are called, where their folders are copies.
+    copy_of: what the checkpoint is called, where `name` is a node's copy of it.
     """
 
     name: str
@@ -45,7 +45,7 @@ class PolicySource:
     revision: str | None = None
     loaded: Policy | None = field(default=None, compare=False, repr=False)
     address: Address | None = field(default=None, repr=False)
-    defence_name: str | None = None
+    copy_of: str | None = None
     as_recorded: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class PolicySource:
         defence = self.defence and self.defence + (f"({args})" if args else "")
         if self.defence and (folder := defence_folder(self.defence)):
             defence = folder.resolve().name
-        return self.defence_name or "+".join(filter(None, [adapter, defence])) or None
+        return "+".join(filter(None, [adapter, defence])) or None
 
     def label(self, policy_name: str) -> str:
         """What a run calls the policy, with its adapter and its defence."""

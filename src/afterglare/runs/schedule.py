@@ -12,8 +12,8 @@ class Schedule:
         for episode in episodes:
             self._waiting.setdefault(episode.task, deque()).append(episode)
 
-    def __bool__(self) -> bool:
-        return bool(self._waiting)
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
 
     def put_back(self, episode: Episode) -> None:
         self._waiting.setdefault(episode.task, deque()).appendleft(episode)

@@ -1,6 +1,6 @@
 """Runs episodes on worker processes, here or on a Ray cluster, and saves each as it ends."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -33,6 +33,10 @@ _MOST_DEFAULT_WORKERS = 8
 _MOST_WORKERS = 4096
 # When this many episodes error before any finishes, the rest would too.
 _HOPELESS_ERRORS = 3
+# An episode is given up at two lost workers. It is seldom why a node is lost, but it can be.
+_BLAME_FOR_A_NODE = 0.25
+# How soon a worker that has joined, or the end of a time budget, is noticed.
+_POLL_SECONDS = 0.5
 
 
 Where = int | Cluster | None
@@ -74,19 +78,22 @@ class Workers:
                     "episodes in it. Leave out --ray."
                 )
             count = count or 1  # It may have one memory for all connections.
-        workers: Sequence[Worker]
+        # From the number of jobs that are left, the workers that can take one.
+        self._ready: Callable[[int], Sequence[Worker]]
         with ExitStack() as stack:
             if isinstance(where, Cluster):
                 require_extra("ray", "--ray")
                 from afterglare.runs.cluster.driver import join
 
-                self.renderer, workers = stack.enter_context(join(where, scenes, plan, self.world))
+                joined = join(where, scenes, plan, self.world)
+                self.renderer, self._ready = stack.enter_context(joined)
             else:
                 self.renderer, workers = self.world.renderer(), self._start(stack, count, plan)
+                self._ready = lambda _: workers
+            # Each worker's open tasks, with the one used last at the end.
+            self._opened: dict[Worker, list[str]] = {worker: [] for worker in self._ready(0)}
             self._resources = stack.pop_all()
-        self._threads = ThreadPoolExecutor(len(workers))
-        # Each worker's open tasks, with the one used last at the end.
-        self._opened: dict[Worker, list[str]] = {worker: [] for worker in workers}
+        self._threads = ThreadPoolExecutor(_MOST_WORKERS)
 
     def __enter__(self) -> Self:
         return self
@@ -155,31 +162,30 @@ class Workers:
     ) -> Iterator[tuple[Episode, Result | AfterglareError]]:
         """A job whose worker is lost runs again."""
         schedule = Schedule(jobs)
-        losses: Counter[Episode] = Counter()
+        losses: dict[Episode, float] = defaultdict(float)
         running: dict[Future, tuple[Worker, Episode]] = {}
-        while True:
+        while running or (schedule and goes_on()):
             clock.check()
             busy = {worker for worker, _ in running.values()}
-            for worker in self._opened:
+            for worker in self._ready(len(schedule) + len(running)):
                 if schedule and worker not in busy and goes_on():
                     episode = self._assign(worker, schedule)
                     request = Request(jobs[episode], episode, self.world, self._task(episode))
                     running[self._submit(worker, request)] = worker, episode
-            if not running:
-                return
-            if not (ended := wait(running, clock.time_left(), FIRST_COMPLETED).done):
+            ended = wait(running, _POLL_SECONDS, FIRST_COMPLETED).done
+            if clock.time_left() == 0:
                 self.rest()  # Their episodes are given up, and the report needs their cores.
             for future in ended:
                 worker, episode = running.pop(future)
                 try:
                     result = future.result()
                 except AfterglareError as error:
-                    losses[episode] += not isinstance(error, NodeLost)
+                    losses[episode] += _BLAME_FOR_A_NODE if isinstance(error, NodeLost) else 1
                     if self._forget(worker, error) and losses[episode] < 2:
                         console.print(f"{error} Its episode runs again.")
                         schedule.put_back(episode)
                         # At once, so that a fault which always strikes soon ends the run.
-                        self._opened.get(worker, []).append(episode.task)
+                        self._opened[worker].append(episode.task)
                         continue
                     result = error
                 yield episode, result
@@ -214,7 +220,7 @@ class Workers:
         return self.tasks.get(episode.task) or self.world.select(episode.task)[0]
 
     def _assign(self, worker: Worker, schedule: Schedule) -> Episode:
-        own = self._opened[worker]
+        own = self._opened.setdefault(worker, [])
         episode = schedule.take(own, {task for each in self._opened.values() for task in each})
         own[:] = [*(task for task in own if task != episode.task), episode.task][-self._scenes :]
         return episode
@@ -225,13 +231,6 @@ class Workers:
             return False
         self.on_loss()
         self._opened[worker].clear()
-        if isinstance(error, NodeLost):
-            del self._opened[worker]
-            if not self._opened:
-                raise NodeLost(
-                    f"{error} No worker is left. Finished episodes are saved: run the same command "
-                    "again once the cluster is back."
-                )
         return True
 
 

@@ -70,12 +70,14 @@ def _arm_torques(
     acceleration = _STIFFNESS * error - 2 * np.sqrt(_STIFFNESS) * _times(jacobian, velocity)
     posture = _POSTURE_STIFFNESS * posture_error - 2 * np.sqrt(_POSTURE_STIFFNESS) * velocity
 
-    mobility = np.empty((6, 6))
+    mobility, moved = np.zeros((6, 6)), _solve(mass, jacobian)
     for row in range(6):
-        mobility[row] = _times(jacobian, _solve(mass, jacobian[row]))
-    wrench = -_solve(mobility, _times(jacobian, posture))
-    wrench[:3] += _solve(mobility[:3, :3], acceleration[:3])
-    wrench[3:] += _solve(mobility[3:, 3:], acceleration[3:])
+        for column in range(6):
+            for joint in range(len(mass)):
+                mobility[row, column] += jacobian[column, joint] * moved[row, joint]
+    wrench = -_solve(mobility, _times(jacobian, posture)[None])[0]
+    wrench[:3] += _solve(mobility[:3, :3], acceleration[None, :3])[0]
+    wrench[3:] += _solve(mobility[3:, 3:], acceleration[None, 3:])[0]
     return _times(jacobian.T, wrench) + _times(mass, posture)
 
 
@@ -90,17 +92,19 @@ def _times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(cache=True, error_model="numpy")
-def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Gaussian elimination. The matrices are positive definite, so it needs no pivoting."""
-    upper, solution, size = matrix.copy(), vector.copy(), len(vector)
+def _solve(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """For each row, by Gaussian elimination. A positive definite matrix needs no pivoting."""
+    upper, solutions, size = matrix.copy(), vectors.copy(), len(matrix)
     for pivot in range(size):
         for row in range(pivot + 1, size):
             factor = upper[row, pivot] / upper[pivot, pivot]
-            solution[row] -= factor * solution[pivot]
+            for each in range(len(solutions)):
+                solutions[each, row] -= factor * solutions[each, pivot]
             for column in range(pivot, size):
                 upper[row, column] -= factor * upper[pivot, column]
     for row in range(size - 1, -1, -1):
-        for column in range(row + 1, size):
-            solution[row] -= upper[row, column] * solution[column]
-        solution[row] /= upper[row, row]
-    return solution
+        for each in range(len(solutions)):
+            for column in range(row + 1, size):
+                solutions[each, row] -= upper[row, column] * solutions[each, column]
+            solutions[each, row] /= upper[row, row]
+    return solutions

@@ -20,6 +20,8 @@ LIGHTS = 6
 class Evaluate(EpisodeStudy[EvaluationSummary], AttackOptions[EvaluationSummary]):
     """Measure success: clean, or under an attack beside its clean twin and a random one."""
 
+    only_asks = True
+
     known: Known = False
     transfer: Transfer = None
     grayscale: bool = False

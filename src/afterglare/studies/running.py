@@ -13,17 +13,20 @@ from afterglare.attacks.ground import ProvingGround, Search, require_layers
 from afterglare.attacks.loading import identify, require_attack
 from afterglare.commands import Flag, Kept, Result
 from afterglare.errors import InputError, PolicyError
+from afterglare.extras import require_extra
 from afterglare.perturbations.base import Attack
 from afterglare.perturbations.composing import Together, parts_of
 from afterglare.perturbations.files import copied
 from afterglare.plugins import module_hash
-from afterglare.policies.loading import runs_foreign_code
+from afterglare.policies.loading import SMOLVLA, is_checkpoint, runs_foreign_code
+from afterglare.policies.source import PolicySource
 from afterglare.progress import console
 from afterglare.report.blocks import Note, Page, Section
 from afterglare.report.clips import film_examples
 from afterglare.report.page import remove_report, write_report
 from afterglare.report.summary import UNREPEATABLE, Summary
 from afterglare.runs.batching import usual_batch
+from afterglare.runs.cluster.nodes import Cluster
 from afterglare.runs.folder import RunFolder, open_run
 from afterglare.runs.manifest import ATTACK_FOLDER, SEQUENTIAL, Manifest, new_manifest
 from afterglare.runs.plan import Plan
@@ -96,6 +99,8 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
 
     # Whether it comes back to the same tasks, so that workers should keep them open.
     revisits_tasks: ClassVar[bool] = False
+    # Whether it needs nothing of the policy but `act`.
+    only_asks: ClassVar[bool] = False
 
     tasks: Annotated[Text, Flag(default="the policy's own")] = Field(
         default=None, description=TASKS_HELP
@@ -113,11 +118,24 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
         names = "tasks", "seed", "quality", "replan_steps", "auto_exposure", "world"
         options = {name: getattr(self, name) for name in names} | more
         runs = self.home, getattr(self, "twins", None)
-        plan = Plan.resolve(source := pinned(self.source, *runs), **options)
+        source = pinned(self.source, *runs)
         is_open = self.inference_batch is None and source.loaded is None
+        plan = Plan.resolve(self._placed(source), **options)
         if is_open and (batch := usual_batch(plan, *runs)) > 1:
             plan = Plan.resolve(replace(plan.source, batch=batch), **options)
         return plan
+
+    def _placed(self, source: PolicySource) -> PolicySource:
+        """On a cluster, a checkpoint that is only asked is not loaded in this process."""
+        # The search of an --attack may need gradients.
+        is_asked = self.only_asks and not getattr(self, "attack", None) and source.loaded is None
+        is_large = is_checkpoint(source.name) and source.name != SMOLVLA and source.device != "cpu"
+        if not (is_asked and is_large and isinstance(where := self.where, Cluster)):
+            return source
+        require_extra("ray", "--ray")
+        from afterglare.runs.cluster.replicas import on_a_replica
+
+        return on_a_replica(source, where.address)
 
     def work(self, plan: Plan) -> Work:
         """For the estimate of its time."""

@@ -14,4 +14,4 @@ class Cluster:
 
 
 class NodeLost(WorkerLost):
-    """The worker is gone for good, and its episode is not to blame."""
+    """An actor is gone until Ray restarts it, and its episode is hardly to blame."""

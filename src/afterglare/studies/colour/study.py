@@ -27,6 +27,8 @@ def _turns_the_hues(degrees: float) -> float:
 class Colour(EpisodeStudy[ColourSummary], AttackOptions[ColourSummary]):
     """Tell whether the policy uses colour, from RGB, grayscale and hue-rotated runs."""
 
+    only_asks = True
+
     hue_shift: Annotated[float, AfterValidator(_turns_the_hues)] = 120
     """How many degrees the hues are turned by."""
     margin: Annotated[float, between(0, 0.5), FREE] = 0.1

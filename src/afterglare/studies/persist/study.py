@@ -29,6 +29,8 @@ _RUNS = 18
 class Persist(EpisodeStudy[PersistenceSummary], AttackOptions[PersistenceSummary]):
     """Measure whether the damage of an attack outlasts it."""
 
+    only_asks = True
+
     known: Known = False
     transfer: Transfer = None
     removal: Annotated[int | None, between(1, _LAST_BOUNDARY), Flag(default="after the grasp")] = (

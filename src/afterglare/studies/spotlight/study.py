@@ -60,7 +60,7 @@ def _checked(ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, f
 class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSummary]):
     """Search for the spotlight that harms the policy most, and test it."""
 
-    revisits_tasks = True
+    revisits_tasks = only_asks = True
 
     method: Annotated[Method | None, RESOLVED, Flag(default="race")] = None
     """The search. race screens hundreds of lights on stored frames, and tries the best in episodes.
