@@ -38,8 +38,8 @@ os._exit(0)
 
 def circling(seen):
     """A model that costs nothing. The hand circles above the objects until the step limit."""
-    requests.append(seen)
     x, y, z = seen["states"][:3] - [-0.1, 0, 0.25]
+    requests.append(seen)
     outwards = 0.1 / np.hypot(x, y) - 1
     action = [outwards * x - y, outwards * y + x, -z, 0, 0, 0, -1]
     return {"actions": np.tile(np.clip(2 * np.array(action), -1, 1), (CHUNK, 1))}

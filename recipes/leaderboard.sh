@@ -1,6 +1,9 @@
 #!/usr/bin/env bash
 # The tables of docs/results-defences.md. It takes about eight hours of one core.
+#
+# It makes up to about 630,000 queries, and 47,800 gradient steps.
 set -euo pipefail
+source "$(dirname "$0")/estimate.bash"
 
 out=runs/leaderboard
 fit="--redraw --batch-size 32 --dtype bfloat16"

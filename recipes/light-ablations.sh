@@ -10,7 +10,10 @@
 #   fix-saturation    92.5      87.5
 #   narrow            82.5      45.0
 #   chromaguard       95.0      88.8
+#
+# It makes up to about 50,000 queries, and 140,000 gradient steps.
 set -euo pipefail
+source "$(dirname "$0")/estimate.bash"
 
 base=lerobot/smolvla_base
 out=runs/light-ablations

@@ -12,7 +12,10 @@
 #            chromaguard        80.0 / 77.5       51.3 / 55.0
 #
 # With the real arm: give `train` your own LeRobot dataset, and `afterglare trials` your sheet.
+#
+# It makes up to about 260,000 queries, and 120,000 gradient steps.
 set -euo pipefail
+source "$(dirname "$0")/estimate.bash"
 
 tasks=colour_invariant,colour_dependent,colour_similar
 out=runs/light-colour-tasks

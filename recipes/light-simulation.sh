@@ -12,7 +12,10 @@
 #
 # The paper's own checkpoints are not public. Both models start from the public SmolVLA for LIBERO
 # and get the same data, steps and seed, so that they differ only in the augmentation.
+#
+# It makes up to about 1,400,000 queries, and 40,000 gradient steps.
 set -euo pipefail
+source "$(dirname "$0")/estimate.bash"
 
 out=runs/light-simulation
 fit="--policy HuggingFaceVLA/smolvla_libero --data lerobot/libero --steps 20000"

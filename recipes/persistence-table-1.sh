@@ -13,7 +13,10 @@
 #                t*+5            39.3   85.4     93.3    93.3    100   46.1   53.9   53.9  89
 #
 # With the patch never removed (clean, random, EDPA): libero_10 91, 80, 9; libero_goal 94, 95, 20.
+#
+# It makes up to about 150,000 queries, and 2,000 gradient steps.
 set -euo pipefail
+source "$(dirname "$0")/estimate.bash"
 
 for suite in 10 goal; do
     policy=moojink/openvla-7b-oft-finetuned-libero-$suite

@@ -7,7 +7,10 @@
 #   t*+5             3.0    42.4    100   39.4  33
 #
 # With the patch never removed (clean, random, EDPA): 54.2, 24.2, 0.8.
+#
+# It makes up to about 920,000 queries, and 50,000 gradient steps.
 set -euo pipefail
+source "$(dirname "$0")/estimate.bash"
 
 policy=openvla/openvla-7b-finetuned-libero-10
 out=runs/persistence-table-2

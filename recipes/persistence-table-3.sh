@@ -9,7 +9,10 @@
 #   offline adversarial FT     48.7  21.8   90.0       85.7  45.2   97.8
 #   recovery, single duration  41.0  21.8   92.2       84.5  40.5   98.9
 #   recovery                   47.4  20.5   93.3       88.1  39.3   98.9
+#
+# It makes up to about 290,000 queries, and 64,000 gradient steps.
 set -euo pipefail
+source "$(dirname "$0")/estimate.bash"
 
 for suite in 10 goal; do
     # 12 episodes a task give about the paper's 303 and 348 candidate states. The steps are ours.

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shlex
 import subprocess
 from dataclasses import replace
@@ -13,7 +14,12 @@ from conftest import BASE_MODEL
 from afterglare.cli.app import app
 from afterglare.perturbations.base import UNPERTURBED
 from afterglare.policies.checkpoints import POLICY_FILE
+from afterglare.policies.source import PolicySource
 from afterglare.rollout import Rollout
+from afterglare.studies.collect import Collect
+from afterglare.studies.estimate import most_queries
+from afterglare.studies.train import Train
+from afterglare.tools.estimating import read_commands
 
 FOLDER = Path(__file__).parent.parent / "recipes"
 RECIPES, LIGHT_RECIPES = sorted(FOLDER.glob("*.sh")), sorted(FOLDER.glob("light-*.sh"))
@@ -47,9 +53,10 @@ SMALL = {
 
 def commands(recipe):
     """What bash would run, with every loop and variable worked out."""
-    script = f'afterglare() {{ printf "%q " "$@"; echo; }}; source {shlex.quote(str(recipe))}'
-    listed = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
-    return list(map(shlex.split, listed.stdout.splitlines()))
+    listed = subprocess.check_output(
+        ["bash", recipe], env=os.environ | {"LIST_ONLY": "1"}, text=True
+    )
+    return [shlex.split(line)[1:] for line in listed.splitlines()]
 
 
 def options_of(recipe, name):
@@ -81,6 +88,45 @@ def test_table_3_replays_the_demonstrations_of_each_checkpoints_own_suite():
         "moojink/openvla-7b-oft-finetuned-libero-10": "lerobot/libero_10_image",
         "moojink/openvla-7b-oft-finetuned-libero-goal": "lerobot/libero_goal_image",
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_the_recipe_states_its_queries_and_gradient_steps(recipe, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    listed = "\n".join(shlex.join(["afterglare", *each]) for each in commands(recipe))
+    queries, steps, trained = 0, 0, {}
+    for command in read_commands(listed.encode()):
+        if isinstance(command, Train):
+            steps += command.steps
+            # What it makes is asked as often as this is.
+            trained[str(command.home)] = "builtin" + ":smolvla" * (command.policy.name != "builtin")
+        elif not isinstance(command, Collect):
+            name = trained.get(command.policy.name, command.policy.name)
+            if name in STAND_INS:
+                name = str(tiny(STAND_INS[name][0], **STAND_INS[name][1]))
+            alone = {
+                "policy": PolicySource(name),
+                "defence": None,
+                "defence_args": {},
+                "dtype": None,
+            }
+            works = command.works_left(plan := command.model_copy(update=alone).plan())
+            queries += most_queries(plan, works)
+            steps += sum(each.gradient_steps for each in works)
+    stated = f"up to about {float(f'{queries:.2g}'):,.0f} queries, and {steps:,} gradient steps."
+    assert stated in recipe.read_text()
+
+
+def test_a_recipe_is_estimated_before_it_starts(tmp_path):
+    fake = tmp_path / "afterglare"
+    fake.write_text('#!/bin/sh\necho "$1"\nif [ "$1" = estimate ]; then wc -l; fi')
+    fake.chmod(0o700)
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    for recipe in RECIPES:
+        ran = subprocess.check_output(["bash", recipe], env=os.environ | path, text=True)
+        names = [each[0] for each in commands(recipe)]
+        assert ran.split() == ["estimate", str(len(names)), *names]
 
 
 def run(*arguments):

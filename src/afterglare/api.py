@@ -27,6 +27,7 @@ from afterglare.studies.spotlight.study import SearchLights
 from afterglare.studies.train import Train
 from afterglare.studies.trials.study import Trials
 from afterglare.tools.doctor import Doctor
+from afterglare.tools.estimating import EstimateCost
 from afterglare.tools.listing import ListTasks
 from afterglare.tools.listing import episodes as episodes
 from afterglare.tools.replay import Replay
@@ -84,6 +85,7 @@ collect = function_of(Collect)
 colour = function_of(Colour)
 demo = function_of(Demo)
 doctor = function_of(Doctor)
+estimate = function_of(EstimateCost)
 evaluate = function_of(Evaluate)
 harden = function_of(Harden)
 optimise_patch = _returning(Patch, function_of(OptimisePatch))

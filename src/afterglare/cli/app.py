@@ -22,7 +22,7 @@ class _Commands(TyperGroup):
         return TyperCommand(cmd_name, help=COMMANDS.summary(cmd_name)) if is_known else None
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        from afterglare.cli.parsing import parser_for
+        from afterglare.tools.parsing import parser_for
 
         name, _, rest = super().resolve_command(ctx, args)
         return name, parser_for(str(name)), rest

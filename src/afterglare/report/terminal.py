@@ -20,7 +20,7 @@ def print_page(page: Page) -> None:
     parts = [each for each in page.parts if each.is_headline or not page.is_overview]
     for block in (each for part in parts for each in flattened(part.section.blocks)):
         if isinstance(block, Table) and block.shown != "page":
-            _print_table(block)
+            print_table(block)
         elif isinstance(block, Note) and block.shown != "page":
             sentences.append(block.text)
     if page.is_overview:
@@ -38,7 +38,7 @@ def _print_answers(page: Page) -> None:
         print(f"Skipped: {', '.join(names)}. {why}")
 
 
-def _print_table(table: Table) -> None:
+def print_table(table: Table) -> None:
     if not table.rows:
         return
     if table.caption:

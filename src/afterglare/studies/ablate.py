@@ -1,5 +1,6 @@
 """`ablate`: ChromaGuard and its ablations, trained and tested under one report."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -50,8 +51,6 @@ class Ablate(
     micro_batch: MicroBatch = None
 
     def execute(self) -> ComparisonSummary:
-        from afterglare.training.augmentation import ABLATIONS
-
         # Bad input is refused now, and not after the first training.
         if not self.attacks(PolicySpec(self.source.name)):
             raise InputError("There is no attack to compare them under. Give --spotlight.")
@@ -62,24 +61,33 @@ class Ablate(
             """Until the runs inside have taken the new settings, the old table keeps its own."""
             manifest.command = stored.manifest.command
 
-        training: dict[str, Any] = {name: getattr(self, name) for name in _FOR_TRAINING}
-        training["policy"] = replace(self.source, defence=None, defence_args={})
-        shared = set(Evaluate.model_fields) - {"policy", "out"}
-        shared -= {"dtype"} if self.source.name == BUILTIN else set()  # It is for its training.
-        testing = {name: each for name, each in self if name in shared}
         with open_run(self.home, manifest, keep_command) as folder:
             runs = []
-            for name in ("chromaguard", *ABLATIONS):
-                console.print(name)
-                trained = Train(**training, augment=name, out=folder.path / name).execute()
-                out = folder.path / f"{name}-eval"
-                Evaluate(**testing, policy=str(trained), out=out).execute()
-                runs.append(RunFolder(out))
+            for training, testing in self.variants():
+                console.print(training.augment)
+                training.execute()
+                testing.execute()
+                runs.append(RunFolder(testing.home))
             summary = compare(runs)
             folder.manifest.command = self.command_line()
             folder.save_manifest()
             write_report(self.page(summary, folder))
         return summary
+
+    def variants(self) -> Iterator[tuple[Train, Evaluate]]:
+        from afterglare.training.augmentation import ABLATIONS
+
+        training: dict[str, Any] = {name: getattr(self, name) for name in _FOR_TRAINING}
+        training["policy"] = replace(self.source, defence=None, defence_args={})
+        shared = set(Evaluate.model_fields) - {"policy", "out"}
+        shared -= {"dtype"} if self.source.name == BUILTIN else set()  # It is for its training.
+        testing = {name: each for name, each in self if name in shared}
+        for name in ("chromaguard", *ABLATIONS):
+            trained = self.home / name
+            yield (
+                Train(**training, augment=name, out=trained),
+                Evaluate(**testing, policy=str(trained), out=self.home / f"{name}-eval"),
+            )
 
     def summarise(self, folder: RunFolder) -> ComparisonSummary:
         return self.read_summary(folder, ComparisonSummary)

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
+from typing import Self
 
 import loky
 import numpy as np
@@ -39,7 +40,7 @@ _LONG_RUNS, _LONG_GRADIENT_STEPS, _LONG_QUERIES = 60, 200, 5000
 class Work:
     """`episodes` are stored, and `runs` go from a start to an end, plain or lit.
 
-    `gradient_steps` are those that are still to do, each as costly as one of `search`.
+    `gradient_steps` are those that are still to do. Each costs `step_cost` steps of `search`.
     `queries` are those about stored frames.
     """
 
@@ -49,46 +50,61 @@ class Work:
     gradient_steps: int = 0
     search: Painter | None = None
     queries: int = 0
+    step_cost: float = 1
+
+    def left_in(self, folder: RunFolder | None) -> Self:
+        done = sum(map(folder.is_finished, folder.results)) if folder else 0
+        share = max(0, 1 - done / max(self.episodes, 1))
+        runs, lit, queries = share * self.runs, share * self.lit_runs, round(share * self.queries)
+        return replace(self, runs=runs, lit_runs=lit, queries=queries)
+
+
+def most_queries(plan: Plan, works: Sequence[Work]) -> int:
+    """If every episode runs to its step limit."""
+    each_run = fmean(-(-task.step_limit // plan.timing.replan_steps) for task in plan.chosen)
+    return round(sum(each_run * (w.runs + w.lit_runs) + w.queries for w in works))
+
+
+def seconds_for(plan: Plan, pool: Workers, works: Sequence[Work]) -> tuple[float, float]:
+    """The usual time, and that if every episode runs to its step limit."""
+    runs, lit, queries = _totals(works, "runs", "lit_runs", "queries")
+    start, step, lit_step = _pace(plan, pool, bool(lit)) if runs + lit else (0, 0, 0)
+    fixed = start + (queries and queries * _time_query(plan))
+    fixed += sum(
+        work.gradient_steps * work.step_cost * _time_gradient(plan, work.search)
+        for work in works
+        if work.search and work.gradient_steps
+    )
+    longest = fmean(task.step_limit for task in plan.chosen) * (runs * step + lit * lit_step)
+    return fixed + _USUAL_LENGTH * longest, fixed + longest
 
 
 def estimate(
-    plan: Plan,
-    pool: Workers,
-    works: Sequence[tuple[Work, RunFolder | None]],
-    always: bool = False,
-    subject: str = "This",
+    plan: Plan, pool: Workers, works: Sequence[Work], always: bool = False, subject: str = "This"
 ) -> str | None:
-    """What is left of each work in its folder, in words. None if that is little."""
-    left = [(work, _share_left(work, folder)) for work, folder in works]
-    runs, lit = (sum(share * getattr(w, n) for w, share in left) for n in ("runs", "lit_runs"))
-    steps = sum(work.gradient_steps for work, _ in left)
-    queries = sum(share * work.queries for work, share in left)
+    """In words. None if it is little."""
+    runs, lit, steps, queries = _totals(works, "runs", "lit_runs", "gradient_steps", "queries")
     is_short = runs + lit < _LONG_RUNS and steps < _LONG_GRADIENT_STEPS and queries < _LONG_QUERIES
     if is_short and not (always and runs + steps):
         return None
     try:
-        start, step, lit_step = _pace(plan, pool, bool(lit)) if runs + lit else (0, 0, 0)
-        fixed = start + (queries and queries * _time_query(plan))
-        fixed += sum(
-            work.gradient_steps * _time_gradient(plan, work.search)
-            for work, _ in left
-            if work.search and work.gradient_steps
-        )
+        return will_take(subject, *seconds_for(plan, pool, works))
     except AfterglareError:
         return None  # The work itself will meet the same error.
-    longest = fmean(task.step_limit for task in plan.chosen) * (runs * step + lit * lit_step)
-    usual, most = (_roughly(fixed + share * longest) for share in (_USUAL_LENGTH, 1))
+
+
+def will_take(subject: str, *seconds: float) -> str:
+    usual, most = map(roughly, seconds)
     slowest = f", or {most} if every episode runs to its step limit" if most != usual else ""
     return f"{subject} will take about {usual}{slowest}."
 
 
-def _roughly(seconds: float) -> str:
+def roughly(seconds: float) -> str:
     return clock.duration(max(seconds, 120)) if seconds > 90 else "a minute"
 
 
-def _share_left(work: Work, folder: RunFolder | None) -> float:
-    done = sum(map(folder.is_finished, folder.results)) if folder else 0
-    return max(0, 1 - done / max(work.episodes, 1))
+def _totals(works: Sequence[Work], *fields: str) -> list[float]:
+    return [sum(getattr(work, field) for work in works) for field in fields]
 
 
 def _pace(plan: Plan, pool: Workers, is_lit: bool) -> tuple[float, float, float]:

@@ -27,7 +27,7 @@ from afterglare.report.page import remove_report, write_report
 from afterglare.report.summary import UNREPEATABLE, Summary
 from afterglare.runs.batching import usual_batch
 from afterglare.runs.cluster.nodes import Cluster
-from afterglare.runs.folder import RunFolder, open_run
+from afterglare.runs.folder import RunFolder, begun, open_run
 from afterglare.runs.manifest import ATTACK_FOLDER, SEQUENTIAL, Manifest, new_manifest
 from afterglare.runs.plan import Plan
 from afterglare.runs.recheck import acts_as_stored
@@ -142,8 +142,11 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
         count = self.episodes * len(plan.tasks)
         return Work(count, count)
 
+    def works_left(self, plan: Plan) -> list[Work]:
+        return [self.work(plan).left_in(RunFolder(self.home) if any(begun(self.home)) else None)]
+
     def estimate(self, run: Run) -> str | None:
-        return estimate(run.plan, run.pool, [(self.work(run.plan), run.folder)])
+        return estimate(run.plan, run.pool, self.works_left(run.plan))
 
     @contextmanager
     def start(

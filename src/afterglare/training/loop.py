@@ -1,6 +1,7 @@
 """The resumable loop behind every optimisation."""
 
 import time
+from collections import deque
 from pathlib import Path
 from typing import Protocol
 
@@ -15,6 +16,9 @@ from afterglare.seeds import derive_seed
 from afterglare.storage import read_tensors, write_tensors
 
 PROGRESS_FILE = "checkpoint.safetensors"
+
+# The seconds of this process's latest steps, for an estimate.
+latest_steps = deque[float](maxlen=100)
 
 _PROGRESS_FORMAT = 1
 _SAVE_EVERY_SECONDS = 20
@@ -70,9 +74,11 @@ def optimise(work: Optimisation, steps: int, seed: int, folder: Path, label: str
 
 def take_step(work: Optimisation, step: int, seed: int) -> float:
     """Each step is seeded by its number, so a resumed run equals an unbroken one."""
-    step_seed = derive_seed("step", seed, step)
+    step_seed, began = derive_seed("step", seed, step), time.monotonic()
     with seeded(step_seed), within_memory(_SMALLER), clock.spent(clock.GRADIENTS):
-        return work.update(step)
+        figure = work.update(step)
+    latest_steps.append(time.monotonic() - began)
+    return figure
 
 
 class Learner:

@@ -29,7 +29,6 @@ from afterglare.runs.results import EpisodeErrors
 from afterglare.stats import sequential
 from afterglare.studies.audit.budget import (
     MOST_EPISODES_A_STUDY,
-    ROUNDS,
     due,
     growing_parts,
     rounds_left,
@@ -56,7 +55,7 @@ from afterglare.studies.audit.summary import (
     summarise,
 )
 from afterglare.studies.audit.undefended import audit_undefended, return_attacks, time_queries
-from afterglare.studies.estimate import estimate
+from afterglare.studies.estimate import Work, estimate
 from afterglare.studies.harm import OWN_ATTACK
 from afterglare.studies.options import (
     LOCAL,
@@ -211,22 +210,20 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         ) as run:
             yield design, run
 
-    def estimate(self, run: Run) -> str | None:
-        design, subject = self._design(run.plan), "This"
-        if self._rounds:
-            design = design.up_to(self._rounds[0])
-            subject = (
-                "The first round of episodes" if self._rounds[0] == ROUNDS[0] else "This round"
-            )
-        on_colours = replace(run.plan, chosen=design.colour_tasks)
-        works = [
-            (
-                part.work(on_colours if name in (COLOUR, LIT_COLOUR) else run.plan),
-                run.folder.part(name),
-            )
+    def works_left(self, plan: Plan) -> list[Work]:
+        """Of one half, where there is a defence, and within a budget of the next round alone."""
+        design = self._design(plan)
+        design = design.up_to(self._rounds[0]) if self._rounds else design
+        on_colours = replace(plan, chosen=design.colour_tasks)
+        return [
+            work
             for name, part in parts_of(self, design).items()
+            for work in part.works_left(on_colours if name in (COLOUR, LIT_COLOUR) else plan)
         ]
-        return estimate(run.plan, run.pool, works, always=True, subject=subject)
+
+    def estimate(self, run: Run) -> str | None:
+        subject = "The next round of episodes" if self._rounds else "This"
+        return estimate(run.plan, run.pool, self.works_left(run.plan), True, subject)
 
     def summarise(self, folder: RunFolder) -> AuditSummary:
         return summarise(folder)

@@ -1,6 +1,6 @@
 """The options and the view of `colour`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
@@ -38,11 +38,14 @@ class Colour(EpisodeStudy[ColourSummary], AttackOptions[ColourSummary]):
     twins: Twins = None
 
     def execute(self) -> ColourSummary:
-        plan = self.plan(colour_tasks=True)
+        plan = self.plan()
         planned = plan.episodes(self.episodes)
         with self.start(plan, attacks=self.attacks(plan.spec)) as run:
             run.fill(planned, diagnosis(plan, self.hue_shift, run.attack), "Episodes")
             return self.end(run)
+
+    def plan(self, **more: Any) -> Plan:
+        return super().plan(colour_tasks=True, **more)
 
     def work(self, plan: Plan) -> Work:
         count = self.episodes * len(plan.tasks)

@@ -76,8 +76,8 @@ class Harden(PlanCommand[Path]):
 
     def work(self, plan: Plan) -> Work:
         count = self.episodes * len(plan.tasks) * (self.data is None)
-        steps = _STEP_COST * self.steps * (not (self.home / ENCODER_FILE).exists())
-        return Work(count, count, 0, steps, self._search)
+        steps = self.steps * (not (self.home / ENCODER_FILE).exists())
+        return Work(count, count, 0, steps, self._search, step_cost=_STEP_COST)
 
     def show(self, result: Path) -> None:
         print(f"Use the encoder with --defence {result}")

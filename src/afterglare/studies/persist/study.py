@@ -1,7 +1,7 @@
 """The options of `persist`, and the order of its work."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from afterglare.commands import Flag, WholeNumbers, between
 from afterglare.errors import InputError
@@ -22,8 +22,8 @@ from afterglare.studies.success import Evaluation
 
 _LAST_BOUNDARY = 10_000
 _CALIBRATION_EPISODES = 20
-# Whole runs in an episode: the unbroken ones, their replays and the forks.
-_RUNS = 18
+# What an episode's branches cost, in whole runs.
+_RUNS = 14
 
 
 class Persist(EpisodeStudy[PersistenceSummary], AttackOptions[PersistenceSummary]):
@@ -59,7 +59,7 @@ class Persist(EpisodeStudy[PersistenceSummary], AttackOptions[PersistenceSummary
             raise InputError(
                 "--durations is empty. Give boundaries after the onset, such as 0,1,2,5."
             )
-        plan = self.plan(boundary_steps=self.boundary_steps)
+        plan = self.plan()
         planned, attacks = plan.episodes(self.episodes), self.attacks(plan.spec)
         rivals = Rivals.of(plan, attacks, self.known, self.transfer)
         per_task = self._calibration_episodes(plan)
@@ -73,6 +73,9 @@ class Persist(EpisodeStudy[PersistenceSummary], AttackOptions[PersistenceSummary
             forks = self.durations, self.onset, self.mechanisms, self.removal
             run.fill(planned, Persistence(baseline, tau, *forks), "Episodes")
             return self.end(run)
+
+    def plan(self, **more: Any) -> Plan:
+        return super().plan(boundary_steps=self.boundary_steps, **more)
 
     def work(self, plan: Plan) -> Work:
         count, extra = (

@@ -123,10 +123,13 @@ class Recover(EpisodeStudy[RecoverySummary], OwnAttackOptions[RecoverySummary]):
         patches, trained = (
             len(list(self.home.glob(f"{n}/[!.]*"))) for n in ("patches", "adapters")
         )
-        steps = (_PATCHES - patches) * self.patch_steps + 2 * (adapters - trained) * self.steps
+        adapting = max(adapters - trained, 0) * self.steps
+        steps = max(_PATCHES - patches, 0) * self.patch_steps + adapting
         runs = fixed + 5 * training + (26 + 3 * adapters) * scored
         stored = fixed + training + (3 + adapters) * scored
-        return Work(stored, runs, 5 * scored, max(steps, 0), self._search)
+        # An adapter's step takes clean frames as well, and so costs two of a patch's.
+        cost = 1 + adapting / max(steps, 1)
+        return Work(stored, runs, 5 * scored, steps, self._search, step_cost=cost)
 
     def summarise(self, folder: RunFolder) -> RecoverySummary:
         counts = self.seeds, self.training_episodes, self.patch_steps

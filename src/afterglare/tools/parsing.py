@@ -58,6 +58,19 @@ def parser_for(name: str) -> Any:
     return typer.main.get_command(alone)
 
 
+def read_command(words: list[str]) -> Command:
+    """From what follows `afterglare` on a command line. It is not run."""
+    name, *rest = words
+    typed = (context := parser_for(name).make_context(name, rest)).params
+    if context.args:
+        raise InputError(f"{len(context.args)} of the words belong to no option.")
+    given = {field: each for field, each in typed.items() if each not in (None, ())}
+    del given["_json"]
+    return COMMANDS.find(name)(
+        **{f: list(e) if isinstance(e, tuple) else e for f, e in given.items()}
+    )
+
+
 def _parameter(model: type[Command], field: str) -> inspect.Parameter:
     """Its value is None unless it is typed, so that only the model has a default."""
     declared, typed = model.model_fields[field], model.marker(field, Flag())
