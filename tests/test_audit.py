@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -117,25 +118,35 @@ def test_attacks_that_could_show_nothing_are_skipped(policy, why):
 @pytest.mark.parametrize("replan_steps", [8, 4, 5])
 def test_shared_clean_episodes_change_no_bit_and_cost_no_policy_call(monkeypatch, replan_steps):
     calls, act = [], toy.Driver.act
-    monkeypatch.setattr(toy.Driver, "act", lambda *given: calls.append(1) or act(*given))
+
+    def counted(driver, observations, seeds):
+        calls.extend([(observations[0].key(), seeds[0])] * bool(seeds[0]))  # A trial has seed 0.
+        return act(driver, observations, seeds)
+
+    monkeypatch.setattr(toy.Driver, "act", counted)
+    monkeypatch.setattr("afterglare.studies.running.acts_as_stored", lambda *_: True)
     common = {"policy": "toy:sampling", "tasks": "bridge:0", "episodes": 3}
     common["replan_steps"] = replan_steps
     api.evaluate(**common, out="clean")
-    steps = api.episodes("clean").steps
-    clean_calls = sum(-(-steps // replan_steps))
-    monkeypatch.setattr("afterglare.studies.running.acts_as_stored", lambda *_: True)
+    clean = Counter(calls)
+    assert clean.total() == sum(-(-api.episodes("clean").steps // replan_steps))
     for name, study in {"eval": api.evaluate, "persist": api.persist}.items():
-        counts = []
+        asked = []
         for twins in (None, "clean"):
             calls.clear()
             study(**common, patch="white.npy", twins=twins, out=f"{name}-{twins}")
-            counts.append(len(calls))
+            asked.append(Counter(calls))
         assert everything(Path(f"{name}-None")) == everything(Path(f"{name}-clean"))
-        saved = counts[0] - counts[1]
         if name == "eval" or replan_steps == 5:
-            assert saved == clean_calls * (name == "eval")
-        else:  # With no twin, other branches get some of the clean run's answers for nothing.
-            assert 0 < saved <= clean_calls + len(steps)
+            assert asked[0] == asked[1] + (clean if name == "eval" else Counter())
+        else:
+            # Other branches share the clean run's first states, but none its last.
+            last = {
+                episode.policy_seed((record.steps - 1) // replan_steps * replan_steps)
+                for episode, (record,) in RunFolder(Path("clean")).results.items()
+            }
+            assert last <= {seed for _, seed in clean.keys() - asked[1].keys()}
+            assert asked[0].keys() == asked[1].keys() | clean.keys()
 
 
 def test_twins_of_another_policy_or_another_world_are_refused(monkeypatch):

@@ -97,10 +97,13 @@ class Persistence:
         tree.grow(CLEAN, conditions.pop(CLEAN), twin)
         removal = self.forced_removal or _after_the_grasp(tree.runs[CLEAN], rollout)
 
+        d: list[float] = []
+
         # Measuring doubles the queries, so it stops where nothing reads the deviations any more.
         def is_needed(deviations: np.ndarray) -> bool:
             whole = len(deviations) // steps
-            onset = self._onset(measure(deviations[: whole * steps], steps).d)
+            d.extend(measure(deviations[len(d) * steps : whole * steps], steps).d)
+            onset = self._onset(d)
             return onset is None or whole < max(removal, onset + max(self.durations))
 
         tree.grow(ADVERSARIAL, conditions.pop(ADVERSARIAL), measured=is_needed)
