@@ -5,7 +5,6 @@ import functools
 import importlib
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -22,6 +21,7 @@ from afterglare.sim.light import Spotlight, auto_exposed, beam
 from afterglare.sim.paper import Paper
 from afterglare.sim.scene_xml import picture_xml, split_textures
 from afterglare.sim.state import Quality, Reading, View
+from afterglare.sim.textures import upload
 
 _MUJOCO_NAMES = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
 _MOST_GEOMS = 1000
@@ -54,7 +54,7 @@ class Cameras:
         self, full_xml: str, quality: Quality, fixture_bodies: list[int], workspace: np.ndarray
     ) -> None:
         bare_xml, texture_xmls = split_textures(picture_xml(full_xml, quality))
-        scene, *textures = compiled([bare_xml, *texture_xmls.values()])
+        scene, *textures = compiled([bare_xml], list(texture_xmls.values()))
         self._model = mujoco.MjModel.from_binary_path(str(scene))
         self._data = mujoco.MjData(self._model)
         self._culling = Culling(self._model, self._data)
@@ -70,7 +70,8 @@ class Cameras:
         self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
         for name in _MESH_ARRAYS:  # OpenGL has the meshes now, and nothing here collides.
             heap.discard(getattr(self._model, name))
-        self._upload(dict(zip(texture_xmls, textures, strict=True)))
+        self._textures = self._context.texture.copy()
+        upload(dict(zip(texture_xmls, textures, strict=True)), self._context)
         self.canary = Canary(functools.partial(self._draw_fixed, self._bare_scene()))
 
     def draw(
@@ -100,21 +101,6 @@ class Cameras:
         _gl_context().make_current()
         self._context.texture[:] = self._textures
         self._context.free()
-
-    def _upload(self, files: dict[int, Path]) -> None:
-        """One texture at a time, so that only OpenGL ever holds them all, and each of them once."""
-        slots = self._context.texture
-        self._textures, names, uploaded = slots.copy(), slots.copy(), {}
-        for number, file in files.items():
-            if file not in uploaded:
-                heap.trim()
-                slots[0] = uploaded[file] = names[number]  # Its own model knows it as texture 0.
-                mujoco.mjr_uploadTexture(
-                    mujoco.MjModel.from_binary_path(str(file)), self._context, 0
-                )
-            names[number] = uploaded[file]
-        slots[:] = names
-        heap.trim()
 
     def _pose(self) -> None:
         mujoco.mj_kinematics(self._model, self._data)

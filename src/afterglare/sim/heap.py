@@ -10,7 +10,7 @@ _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def discard(array: np.ndarray) -> None:
-    """For an array that is never read again, but is part of a block that must stay."""
+    """For an array whose content is never read again, but is part of a block that must stay."""
     skipped = -array.ctypes.data % mmap.PAGESIZE
     length = (array.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
     if _libc and length > 0:
