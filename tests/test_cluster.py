@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -115,12 +116,17 @@ def test_a_file_travels_once_to_a_node_however_many_actors_want_it(tmp_path, mon
 def test_hosts_may_leave_and_join_and_no_episode_is_lost(cluster, afterglare_command, tmp_path):
     there, slow = tmp_path / "there", cluster.home / "slow"
     options = "--policy", "faulty:SlowAlone", "--episodes", 16, "--inference-batch", 2
-    with under_way(afterglare_command, there, "eval", *options, "--ray", ADDRESS) as driver:
-        workers = cluster.workers()
-        driver.kill()
-    assert len(workers) == 2
-    psutil.wait_procs(workers, 30)
-    assert all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers)
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        with under_way(afterglare_command, there, "eval", *options, "--ray", ADDRESS) as driver:
+            workers = cluster.workers()
+            driver.send_signal(stop)
+        assert (len(workers), driver.returncode != 0, "Traceback" in driver.said) == (
+            2,
+            True,
+            False,
+        )
+        psutil.wait_procs(workers, 30)
+        assert all(not e.is_running() or e.status() == psutil.STATUS_ZOMBIE for e in workers)
 
     with under_way(afterglare_command, there, "eval", *options, "--ray", ADDRESS) as driver:
         slow.touch()

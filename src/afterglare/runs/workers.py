@@ -78,6 +78,7 @@ class Workers:
                     "episodes in it. Leave out --ray."
                 )
             count = count or 1  # It may have one memory for all connections.
+        self._threads = ThreadPoolExecutor(_MOST_WORKERS)
         # From the number of jobs that are left, the workers that can take one.
         self._ready: Callable[[int], Sequence[Worker]]
         with ExitStack() as stack:
@@ -85,7 +86,7 @@ class Workers:
                 require_extra("ray", "--ray")
                 from afterglare.runs.cluster.driver import join
 
-                joined = join(where, scenes, plan, self.world)
+                joined = join(where, scenes, plan, self.world, self._threads)
                 self.renderer, self._ready = stack.enter_context(joined)
             else:
                 self.renderer, workers = self.world.renderer(), self._start(stack, count, plan)
@@ -93,7 +94,6 @@ class Workers:
             # Each worker's open tasks, with the one used last at the end.
             self._opened: dict[Worker, list[str]] = {worker: [] for worker in self._ready(0)}
             self._resources = stack.pop_all()
-        self._threads = ThreadPoolExecutor(_MOST_WORKERS)
 
     def __enter__(self) -> Self:
         return self

@@ -114,7 +114,7 @@ class _Actor:
 
 
 class Worker(_Actor):
-    """It hosts a worker process just as a driver does, so that dies and hangs in the same ways."""
+    """It hosts a worker process just as a driver does, so a death or a hang is handled alike."""
 
     def _prepare(
         self, world: World, number: int, scenes: int, patience: float, is_shared: bool, trial: bytes
@@ -122,10 +122,11 @@ class Worker(_Actor):
         if self._traits:
             return self._traits
         traits = {"renderer": world.renderer(), "processor": get_host_cpu_name()}
-        listener = Listener(family="AF_UNIX")
-        threading.Thread(target=self._relay, args=(listener,), daemon=True).start()
-        model, setup = listener.address, world.worker_setup(number, not is_shared)
-        self._process = WorkerProcess(scenes, model if is_shared else None, setup, patience)
+        model, setup = None, world.worker_setup(number, not is_shared)
+        if is_shared:
+            model = (listener := Listener(family="AF_UNIX")).address
+            threading.Thread(target=self._relay, args=(listener,), daemon=True).start()
+        self._process = WorkerProcess(scenes, model, setup, patience)
         return traits | ({"policy": unpack(self._process.run_pickled(trial))} if trial else {})
 
     def run(self, request: bytes, parcels: list[Parcel], replica: Any) -> bytes:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -47,13 +48,15 @@ class RemoteWorker:
 
 @contextmanager
 def join(
-    cluster: Cluster, scenes: int, plan: Plan | None, world: World
+    cluster: Cluster, scenes: int, plan: Plan | None, world: World, threads: Executor
 ) -> Iterator[tuple[str, Callable[[int], list[RemoteWorker]]]]:
     """The nodes' renderer, and a function from the number of jobs to the workers that are ready."""
     lent = plan and plan.source.loaded
     replicas = lent if isinstance(lent, Replicas) else None
     with ExitStack() as stack:
         stack.callback((link := replicas.link if replicas else Link(cluster.address)).close)
+        # Those that call the workers end first. Once Ray is shut down, a call would start it anew.
+        stack.callback(threads.shutdown)
         if plan and plan.spec.shared:
             is_on_cpu = str(plan.spec.hardware).startswith("cpu") or plan.source.is_server
             replicas = replicas or Replicas(link, plan.source, count("GPU") > 0 and not is_on_cpu)

@@ -4,7 +4,7 @@ import pickle
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -83,8 +83,9 @@ class Replicas:
                 self._episodes[member] -= 1
 
     def act(self, observations: Sequence[Observation], seeds: Sequence[int]) -> np.ndarray:
-        with self.least_busy() as actor:
-            return call(actor, "act", observations, seeds)
+        while True:  # A replica is restarted only so often, and with none left the wait raises.
+            with suppress(NodeLost), self.least_busy() as actor:
+                return call(actor, "act", observations, seeds)
 
     def _greet_all(self) -> None:
         for member in (each for each in self.staff.members if not each.refusal):

@@ -50,7 +50,8 @@ class Staff:
         self._software, self._depot = software(), depot
         self.traits: Traits = self._software | dict(traits)
         self.members: list[Member] = []
-        self._is_started, self._lock = False, threading.RLock()
+        self._is_started = self._is_closed = False
+        self._lock = threading.RLock()
 
     def resize(self, wanted: int) -> None:
         """Those that Ray cannot place yet are the demand that its autoscaler sees."""
@@ -85,6 +86,8 @@ class Staff:
     def wait(self) -> list[Member]:
         """Until one is ready."""
         for waited in range(round(patience() / _POLL_SECONDS)):
+            if self._is_closed:
+                raise SetupError("The workers have been stopped.")
             if ready := self.ready():
                 return ready
             if all(refusals := [each.refusal for each in self.members]):
@@ -116,6 +119,7 @@ class Staff:
             return [each for each in self.members if each.is_ready]
 
     def close(self) -> None:
+        self._is_closed = True
         for member in self.members:
             ray.kill(member.actor)
 
