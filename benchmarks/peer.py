@@ -27,10 +27,14 @@ WISHES = {"send_wrist_image": True, "send_state": True, "env_seed": 0, "quat_no_
 HARNESS = """
 import asyncio, json, os, sys
 import libero.libero
+from robosuite.utils.binding_utils import MjSim
 from vla_eval.orchestrator import Orchestrator
 
 libero.libero._assets_path_cache = sys.argv[1]
 libero.libero.get_libero_path = libero.libero.get_default_path_dict().get
+# Its own image has MuJoCo 3.2.3, which draws every texture so.
+build = MjSim.from_xml_string
+MjSim.from_xml_string = lambda xml: build(xml.replace("<texture ", '<texture colorspace="linear" '))
 asyncio.run(Orchestrator(json.loads(sys.argv[2])).run())
 os._exit(0)
 """
