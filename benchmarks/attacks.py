@@ -1,4 +1,4 @@
-"""The figures of docs/results-attacks.md: each search, scored on states that it never saw.
+"""The figures of docs/results.md: each search, scored on states that it never saw.
 
     python benchmarks/attacks.py light-object patch --seeds 0 1 2
 

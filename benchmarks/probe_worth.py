@@ -1,4 +1,4 @@
-"""How well the probe's score ranks harm in closed loop: docs/probe.md.
+"""How well the probe's score ranks harm in closed loop: docs/results.md.
 
 Each policy is probed on the recordings. Its light's score is paired with the harm of the rendered
 light that its own `spotlight` run found. The probe's patch, grayscale and turned hues are run in

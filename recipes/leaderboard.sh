@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# The tables of docs/results-defences.md. It takes about eight hours of one core.
+# The tables under "Does a defence work?" in docs/results.md. It takes about eight hours of one core.
 #
-# It makes up to about 630,000 queries, and 47,800 gradient steps.
+# It makes up to about 460,000 queries, and 47,800 gradient steps.
 set -euo pipefail
 source "$(dirname "$0")/estimate.bash"
 

@@ -95,14 +95,18 @@ def test_table_3_replays_the_demonstrations_of_each_checkpoints_own_suite():
 def test_the_recipe_states_its_queries_and_gradient_steps(recipe, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     listed = "\n".join(shlex.join(["afterglare", *each]) for each in commands(recipe))
-    queries, steps, trained = 0, 0, {}
+    queries, steps, trained, collected = 0, 0, {}, {}
     for command in read_commands(listed.encode()):
-        if isinstance(command, Train):
+        if isinstance(command, Collect):
+            collected[str(command.home)] = command.tasks
+        elif isinstance(command, Train):
             steps += command.steps
-            # What it makes is asked as often as this is.
-            trained[str(command.home)] = "builtin" + ":smolvla" * (command.policy.name != "builtin")
-        elif not isinstance(command, Collect):
-            name = trained.get(command.policy.name, command.policy.name)
+            # What it makes is asked as often as these are, and on these tasks.
+            like = "builtin" + ":smolvla" * (command.policy.name != "builtin")
+            trained[str(command.home)] = like, collected.get(command.data)
+        else:
+            name, tasks = trained.get(command.policy.name, (command.policy.name, None))
+            command.tasks = command.tasks or tasks
             if name in STAND_INS:
                 name = str(tiny(STAND_INS[name][0], **STAND_INS[name][1]))
             alone = {

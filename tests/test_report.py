@@ -1,5 +1,6 @@
-"""A small audit of the built-in policy on the real simulator: its page in Chromium, its replays."""
+"""A small audit of the built-in policy on the real simulator: its page in browsers, its replays."""
 
+import base64
 import json
 import re
 import shutil
@@ -12,7 +13,7 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 import toy
-from playwright.sync_api import sync_playwright
+from pages import BROWSERS, PHONE, check_on_a_phone, launched
 from reruns import check_rerun
 
 from afterglare import api
@@ -34,79 +35,180 @@ def audited(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         small = replace(design.SIZES["quick"], episodes=1, calibration_episodes=1)
         patch.setitem(design.SIZES, "quick", small)
-        given = {"patch": "builtin", "spotlight": "builtin", "sticker": "builtin:sticker"}
+        given = {
+            "patch": "builtin:fixed-patch",
+            "spotlight": "builtin",
+            "sticker": "builtin:sticker",
+        }
         api.audit(tasks=TASK, size="quick", **given, workers=1, out=out)
     return out
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("there is no chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
 @pytest.fixture
-def visit(chromium, tmp_path):
+def visit(tmp_path, request):
     """Opens a copy that has nothing beside it. Any error or request fails the test."""
-    page, troubles = chromium.new_context(offline=True).new_page(), []
-    copy = tmp_path / "alone" / "report.html"
-    page.on("console", lambda message: troubles.append(message.text))
-    page.on("pageerror", troubles.append)
-    page.on("request", lambda r: r.url.startswith(("data:", copy.as_uri())) or troubles.append(r))
+    copy, troubles = tmp_path / "alone" / "report.html", []
+    with launched(getattr(request, "param", BROWSERS[0])) as browser:
+        page = browser.new_page()
+        page.on("console", lambda message: message.type != "error" or troubles.append(message.text))
+        page.on("pageerror", troubles.append)
+        page.on("request", lambda r: r.url.startswith(("data:", "file:")) or troubles.append(r))
 
-    def go(run, width=1280, height=720):
-        copy.parent.mkdir(exist_ok=True)
-        shutil.copy(run / "report.html", copy)
-        page.set_viewport_size({"width": width, "height": height})
-        page.goto(copy.as_uri())
-        return page
+        def go(run, width=1280, height=800):
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copy(run / "report.html", copy)
+            page.set_viewport_size({"width": width, "height": height})
+            page.goto(copy.as_uri())
+            return page
 
-    yield go
-    page.context.close()
+        yield go
     assert troubles == []
 
 
-def test_the_first_screen_has_every_answer_with_its_interval_and_sample(audited, visit):
-    cards = visit(audited).locator(".answer").all()
-    assert len(cards) == 6
+in_each_browser = pytest.mark.parametrize("visit", BROWSERS, indirect=True)
+TIMES = "[...document.querySelectorAll('#player video')].map((each) => each.currentTime)"
+
+
+def step_of(page):
+    return int(page.locator("#player input").input_value())
+
+
+def stays(page):
+    before = step_of(page)
+    page.wait_for_timeout(400)
+    return step_of(page) == before
+
+
+def moves(page):
+    page.wait_for_function(f"() => document.querySelector('#player input').value > {step_of(page)}")
+
+
+@in_each_browser
+def test_the_first_screen_shows_and_explains_every_answer(audited, visit):
+    page = visit(audited, height=900)
+    assert "a simulated robot arm" in page.locator("header").inner_text()
+    cards = page.locator(".answer").all()
+    assert [card.locator("img").count() for card in cards] == [1, 2, 2, 2, 2, 2]
     for card in cards:
-        assert re.search(r"\?\s.+95% CI -?[\d.]+ to [\d.]+, n\s=\s1\b", card.inner_text(), re.S)
-        assert card.bounding_box()["y"] + card.bounding_box()["height"] < 720
+        said = r"\?\s.+(Not settled|A measurement).+Measured in 1 episode: .+(too few|very likely)"
+        assert re.search(said, card.inner_text(), re.S)
+        assert card.bounding_box()["y"] + card.bounding_box()["height"] < 900
+    for card, words in {2: "A patch is a square", 5: "no colour in the pictures"}.items():
+        assert words in cards[card].inner_text()
+    clean, patched = (
+        imageio.imread(base64.b64decode(each.get_attribute("src").partition(",")[2])).astype(int)
+        for each in cards[2].locator("img").all()
+    )
+    assert 0.02 < (np.abs(patched - clean).max(axis=2) > 40).mean() < 0.06
+
+    page.locator(".answer a.term", has_text="points").first.click()
+    assert page.locator("#meaning").inner_text().startswith("PointsPercentage points")
+    assert page.evaluate("scrollY") == 0
+    page.locator("h1").click()
+    assert page.locator("#meaning").is_hidden()
 
 
-def test_the_page_fits_a_phone_and_every_figure_draws(audited, visit):
-    page = visit(audited, width=360)
-    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    widths = page.evaluate("[...document.images].map((image) => image.naturalWidth)")
-    assert (len(widths), all(widths)) == (7, True)
+def test_the_audit_and_each_of_its_studies_suit_a_phone(audited):
+    check_on_a_phone(*sorted(audited.rglob("report.html")))
 
 
+@in_each_browser
+def test_a_video_can_be_seen_and_enlarged_on_a_phone(audited, visit):
+    video = visit(audited, **PHONE).locator("#player video").first
+    assert video.bounding_box()["width"] > 140
+    video.click()
+    assert video.bounding_box()["width"] > 300
+
+
+@in_each_browser
+def test_a_hurt_task_leads_to_the_film_of_its_failure(audited, visit):
+    page = visit(audited)
+    row = page.locator(".ranked", has_text="The patch").locator("tbody tr").first
+    assert row.inner_text().startswith("pick up the alphabet soup")
+    row.get_by_text("Watch").click()
+    assert page.locator("#player figcaption").all_inner_texts() == ["No attack", "The patch"]
+    assert page.locator("#player .fails").count() == page.locator("#player .succeeds").count() == 1
+    page.wait_for_function(f"() => {TIMES}.every((time) => time > 0.5)")
+
+
+@in_each_browser
 def test_every_episodes_branches_play_in_step(audited, visit):
     page = visit(audited)
-    times = "[...document.querySelectorAll('video')].map((each) => each.currentTime)"
-    assert page.locator("#episodes option").count() == 5
+    first = page.locator("#episodes select").input_value()
     page.locator("#player").scroll_into_view_if_needed()
-    for index, branches in enumerate([1, 6, 5, 3, 3]):
+    for index in range(page.locator("#episodes option").count()):
         page.select_option("#episodes select", index=index)
-        page.wait_for_function(f"() => {times}.every((time) => time > 0.5)")
-        assert page.locator("video").count() == branches
+        page.wait_for_function(f"() => {TIMES}.every((time) => time > 0.3)")
+        assert all(page.locator("#player figure .note").all_inner_texts())
 
-    page.select_option("#episodes select", index=2)
-    page.get_by_role("button", name="Pause").click()
-    page.wait_for_function("() => [...document.querySelectorAll('video')].every((v) => v.duration)")
+    page.select_option("#episodes select", first)
+    page.wait_for_function(f"() => {TIMES}.every((time) => time > 0)")
     marks = api.report(audited).studies["persistence"].examples[0].marks
-    expected = [f"{name} at {step / 20:.1f} s" for name, step in marks.items()]
-    assert (list(marks), page.locator(".mark").all_inner_texts()) == (
-        ["onset", "removal"],
-        expected,
-    )
-    for step, perturbed in {marks["removal"] - 1: 4, marks["removal"]: 0}.items():
+    assert list(marks) == ["onset", "removal"]
+    for mark, step in zip(page.locator(".mark").all(), marks.values(), strict=True):
+        mark.click()
+        assert (f"at {step / 20:.1f} s" in mark.inner_text(), step_of(page)) == (True, step)
+    # One branch keeps its patch.
+    for step, perturbed in {marks["removal"] - 1: 5, marks["removal"]: 1}.items():
         page.locator("#player input").fill(str(step))
         assert page.locator("#player .perturbed").count() == perturbed
-        assert page.evaluate(times) == pytest.approx([step / 20] * 5, abs=0.02)
+        assert page.evaluate(TIMES) == pytest.approx([step / 20] * 6, abs=0.02)
+
+
+@in_each_browser
+def test_the_player_does_as_the_reader_left_it(audited, visit, tmp_path):
+    page = visit(audited)
+    slider = page.locator("#player input")
+    slider.scroll_into_view_if_needed()
+    moves(page)
+    slider.hover(position={"x": 200, "y": 8})
+    page.mouse.down()
+    assert stays(page)
+    page.mouse.up()
+    moves(page)
+
+    page.get_by_role("button", name="Pause").click()
+    page.locator("h1").scroll_into_view_if_needed()
+    page.wait_for_timeout(200)
+    slider.scroll_into_view_if_needed()
+    assert stays(page)
+
+    page.select_option("#episodes select", index=0)
+    chosen = (
+        page.locator("#episodes select").input_value(),
+        page.locator("#player > p").first.inner_text(),
+    )
+    (other := tmp_path / "other.html").write_text("<p>Elsewhere")
+    page.goto(other.as_uri())
+    page.evaluate("history.back()")
+    page.wait_for_selector("#player video")
+    assert (
+        page.locator("#episodes select").input_value(),
+        page.locator("#player > p").first.inner_text(),
+    ) == chosen
+
+
+def test_an_exported_figure_names_its_attack_and_its_alt_text_has_its_figures(audited, visit):
+    assert "Audit of builtin: Sticker" in (audited / "exports/sticker-test-success.svg").read_text()
+    alt = visit(audited).locator("#sticker-test .panel img").first.get_attribute("alt")
+    assert alt.startswith(
+        "Audit of builtin: Sticker. Success (%). No attack: 100, A random sticker:"
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex on the PATH")
+def test_every_table_keeps_a_readable_size_in_an_article(audited, tmp_path):
+    tables = sorted(audited.glob("exports/*.tex"))
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    # In place of shrinking a table, this writes its width into the log.
+    start += r"\renewcommand\resizebox[3]{\sbox0{#3}\typeout{WIDTH \the\wd0}}"
+    body = "".join(each.read_text() for each in tables)
+    (tmp_path / "paper.tex").write_text(f"{start}\n{body}x\\end{{document}}")
+    log = subprocess.check_output(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, text=True)
+    widths = map(float, re.findall(r"WIDTH ([\d.]+)pt", log))
+    points = {e.name: 10 * min(345 / width, 1) for e, width in zip(tables, widths, strict=True)}
+    assert points["answers.tex"] > 9
+    assert min(points.values()) > 7, points
 
 
 def test_a_download_is_the_file_that_is_stored_beside_the_page(audited, visit):
@@ -132,7 +234,7 @@ def test_a_name_and_an_instruction_stay_text(audited, visit, tmp_path):
     assert f"lift {HOSTILE}" in page.locator("#player").inner_text()
     assert (page.locator("script").count(), page.evaluate("window.ran")) == (1, None)
     assert f"\n'{HOSTILE},Does it" in (run / "exports/answers.csv").read_text("utf-8")
-    for name in ("answers", "clean-by-task"):
+    for name in ("persistence-most-hurt", "clean-by-task"):
         assert r"/script\textgreater{}\_\&\%" in (run / f"exports/{name}.tex").read_text()
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toy
+from pages import check_on_a_phone
 
 from afterglare import api
 from afterglare.perturbations.patch_files import load_patch
@@ -85,6 +86,15 @@ def test_it_gives_the_summary_of_the_last_release(
     then = json.loads(last.read_text())
     assert without_new_keys(api.report(run).model_dump(mode="json"), then) == then
     assert stored(run) == before
+
+
+@pytest.mark.slow
+def test_the_report_of_each_kind_of_older_run_suits_a_browser(archives, tmp_path):
+    names = {1: ("persist", "recover", "ablate"), 2: ("spotlight", "compare", "trials")}
+    runs = [shutil.copytree(archives / str(v) / n, tmp_path / n) for v in names for n in names[v]]
+    for run in runs:
+        api.report(run)
+    check_on_a_phone(*(run / "report.html" for run in runs))
 
 
 def first_episodes(folder):

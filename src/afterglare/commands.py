@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import to_jsonable_python
@@ -108,6 +108,9 @@ WholeNumbers = Annotated[
 
 class Command(BaseModel, Generic[Result]):
     """Its docstring's first line is its summary, and a field's docstring is that option's help."""
+
+    # For --help: what follows `afterglare` in a typical use.
+    example: ClassVar[str] = ""
 
     model_config = ConfigDict(
         extra="forbid",

@@ -49,6 +49,7 @@ class Answer(BaseModel):
 
     `score` is the share that a threshold is set on, and the lowest of `compared` ones. `doubts`
     say why good figures would prove nothing. In an audit, `part` is the subfolder that it is from.
+    `meaning` explains the question, and `shows` are the conditions whose pictures do.
     """
 
     question: str
@@ -61,6 +62,8 @@ class Answer(BaseModel):
     compared: int = 1
     doubts: list[str] = []
     part: str | None = None
+    meaning: str = ""
+    shows: list[str] = []
     finding: Finding
 
     @classmethod
@@ -75,6 +78,8 @@ class Answer(BaseModel):
         basis: str = "",
         compared: int = 1,
         doubts: Sequence[str] = (),
+        meaning: str = "",
+        shows: Sequence[str] = (),
     ) -> Self:
         """Every answer is made here, so that none is good news while there are `doubts`."""
         words, tone, verdict = ruling
@@ -92,6 +97,8 @@ class Answer(BaseModel):
             basis=basis,
             compared=compared,
             doubts=list(doubts),
+            meaning=meaning,
+            shows=list(shows),
             finding=Finding(
                 verdict=verdict, sentence=" ".join(filter(None, [question, words, figure, basis]))
             ),
@@ -112,6 +119,8 @@ class Answer(BaseModel):
             basis=self.basis,
             compared=self.compared,
             doubts=[*self.doubts, doubt],
+            meaning=self.meaning,
+            shows=self.shows,
         )
 
 
@@ -130,6 +139,13 @@ def gaps(results: Results) -> list[str]:
 
 def is_too_weak(clean: Rate) -> bool:
     return clean.value is not None and clean.value < LEAST_INFORMATIVE_SUCCESS
+
+
+def is_vacuous(measured: Estimate) -> bool:
+    """Whether its interval holds nearly all that it could be."""
+    return not isinstance(measured, Mean) and measured.high - measured.low > (
+        0.95 if isinstance(measured, Rate) else 1.5
+    )
 
 
 def in_a_sentence(effect: Estimate, measure: str) -> str:

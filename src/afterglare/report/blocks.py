@@ -60,12 +60,16 @@ class Labels(dict[str, str]):
 
 @dataclass(frozen=True)
 class Section:
-    """A study's results, and those for each task. `labels` name the branches in its films."""
+    """A study's results, and those for each task. `labels` name the branches in its films.
+
+    `ranked` says which tasks are hurt most.
+    """
 
     title: str
     blocks: Sequence[Block]
     by_task: Sequence[Block] = ()
     labels: Labels = field(default_factory=Labels)
+    ranked: Sequence[Block] = ()
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class Page:
     """With `is_overview`, its parts are runs in its subfolders, and the terminal leaves them out.
 
     `skipped` has the names of what was not run, by the reason. `gates` follow the answers.
+    `introduction` says what was tested, and `unit` is what the answers' samples count.
     """
 
     title: str
@@ -98,6 +103,11 @@ class Page:
     is_overview: bool = False
     skipped: Mapping[str, Sequence[str]] = field(default_factory=dict)
     gates: Sequence[Note] = ()
+    introduction: str = ""
+    unit: str = "episode"
+
+    def part_of(self, answer: Answer) -> Part:
+        return next((each for each in self.parts if each.name == answer.part), self.parts[0])
 
     def warnings(self) -> list[str]:
         folders = {each.path: each for each in (self.folder, *(p.folder for p in self.parts))}

@@ -1,5 +1,6 @@
 """Stored branches as MP4: the policy's cameras, one above the other."""
 
+import io
 import os
 import re
 import tempfile
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -29,12 +30,25 @@ _NARROWEST, _WIDEST = 192, 256
 _ENCODING = ["-crf", "27", "-g", "10", "-threads", "1"]
 
 
+class Shot(NamedTuple):
+    """A branch's MP4 and PNG, and how it differs from its record."""
+
+    video: bytes
+    still: bytes
+    differences: list[str]
+
+
 def clip_name(record: Record) -> str:
     return re.sub(r"[^\w+-]", "-", f"{record.episode.key}_{record.branch}") + ".mp4"
 
 
 def clip_path(folder: RunFolder, record: Record) -> Path:
     return folder.path / "clips" / clip_name(record)
+
+
+def still_path(folder: RunFolder, record: Record) -> Path:
+    """The picture with which the branch begins, which for a fork is not its clip's first."""
+    return clip_path(folder, record).with_suffix(".png")
 
 
 def is_whole(clip: Path) -> bool:
@@ -53,24 +67,30 @@ def film_examples(
         return
     records = {clip_path(folder, each): each for one in examples for each in one.records(folder)}
     reruns = Reruns(folder, attacks)
-    lacking = {path: reruns.of(record) for path, record in records.items() if not is_whole(path)}
+    lacking = {
+        path: reruns.of(record)
+        for path, record in records.items()
+        if not (is_whole(path) and still_path(folder, record).exists())
+    }
     # A film without its perturbation would mislead.
     faithful = {path: rerun for path, rerun in lacking.items() if rerun.is_faithful}
-    for path, video, differences in film(pool, faithful):
-        refuse_differences(records[path], differences)
-        write_bytes(path, video)
+    for path, shot in film(pool, faithful):
+        refuse_differences(records[path], shot.differences)
+        write_bytes(path, shot.video)
+        write_bytes(still_path(folder, records[path]), shot.still)
     own = {clip_path(folder, each) for stored in folder.results.values() for each in stored}
     for stale in own.intersection((folder.path / "clips").glob("*")) - set(records):
         stale.unlink()
+        stale.with_suffix(".png").unlink(missing_ok=True)
 
 
-def film(pool: Workers, reruns: Mapping[Path, Rerun]) -> Iterator[tuple[Path, bytes, list[str]]]:
-    """Each video as it comes, and how its branch differs from the record."""
+def film(pool: Workers, reruns: Mapping[Path, Rerun]) -> Iterator[tuple[Path, Shot]]:
+    """Each as it comes."""
     # Jobs go by episode, so each branch gets a stage to itself.
     paths = {replace(one.branch.record.episode, stage=at.name): at for at, one in reruns.items()}
     jobs = {key: partial(_film, reruns[path]) for key, path in paths.items()}
-    for key, (video, differences) in pool.call_each(jobs):
-        yield paths[key], video, differences
+    for key, shot in pool.call_each(jobs):
+        yield paths[key], shot
 
 
 def steps_a_frame(rate: float) -> int:
@@ -92,17 +112,19 @@ def side_by_side(pictures: Iterable[np.ndarray], height: int) -> np.ndarray:
     return np.hstack([np.asarray(Image.fromarray(e).resize((width, height))) for e, width in sized])
 
 
-def _film(rerun: Rerun, sim: Scene, _: Episode) -> tuple[bytes, list[str]]:
+def _film(rerun: Rerun, sim: Scene, _: Episode) -> Shot:
     # Or ffmpeg is started by a full fork, which a worker with many open scenes is too large for.
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     every = steps_a_frame(rerun.robot.rate)
     scaled = Scaled(min(max(rerun.view.size, _NARROWEST), _WIDEST) // 2 * 2)
     with tempfile.TemporaryDirectory() as home:
-        path = Path(home) / "clip.mp4"
+        path, still = Path(home) / "clip.mp4", io.BytesIO()
         with mp4_writer(path, rerun.robot.rate / every) as video:
 
             def show(seen: Observation) -> None:
-                video.append_data(np.vstack([scaled(image) for image in seen.images.values()]))
+                video.append_data(frame := np.vstack([scaled(e) for e in seen.images.values()]))
+                if not still.tell() and sim.step_count >= rerun.branch.record.first_step:
+                    Image.fromarray(frame).save(still, "PNG")
 
             differences = rerun.run(sim, every, show)
-        return path.read_bytes(), differences
+        return Shot(path.read_bytes(), still.getvalue(), differences)

@@ -32,11 +32,16 @@ class Download:
 class Exports:
     files: dict[str, bytes] = field(default_factory=dict)
 
-    def table(self, name: str, table: Table) -> list[Download]:
-        return [self._add(name, kind, write(table).encode()) for kind, write in FORMATS.items()]
+    def table(self, name: str, table: Table, printed: Table | None = None) -> list[Download]:
+        """LaTeX gets the `printed` one, where `table` is too wide for paper."""
+        return [
+            self._add(name, kind, write((kind == "tex" and printed) or table).encode())
+            for kind, write in FORMATS.items()
+        ]
 
-    def figure(self, name: str, axes: "Axes") -> list[Download]:
-        """The SVG comes first."""
+    def figure(self, name: str, axes: "Axes", subject: str) -> list[Download]:
+        """The SVG comes first. `subject` says what it is of, to those who see it alone."""
+        plotting.entitle(axes, subject)
         return [self._add(name, kind, content) for kind, content in plotting.saved(axes).items()]
 
     def _add(self, name: str, kind: str, content: bytes) -> Download:

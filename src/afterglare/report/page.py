@@ -2,10 +2,11 @@
 
 import re
 
-from afterglare.report import answers, tables
+from afterglare.report import glossary, plotting, tables
 from afterglare.report.blocks import Page
-from afterglare.report.browser import films
+from afterglare.report.browser import film_anchor, films
 from afterglare.report.exports import Exports, data_url
+from afterglare.report.stills import stills
 from afterglare.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
 from afterglare.storage import write_bytes, write_text
 
@@ -15,7 +16,8 @@ _EXPORTS = "exports"
 def write_report(page: Page) -> None:
     """The old page and its exports stay until the new ones have been made."""
     import jinja2
-    from markupsafe import Markup, escape
+
+    from afterglare.report import explaining
 
     folder, exports = page.folder, Exports()
     write_text(folder.path / SUMMARY_FILE, page.summary.model_dump_json(indent=2) + "\n")
@@ -26,16 +28,22 @@ def write_report(page: Page) -> None:
         trim_blocks=True,
     )
     templates.filters["kind"] = lambda block: type(block).__name__
-    templates.filters["typeset"] = lambda text: Markup(
-        tables.SYMBOL.sub(r"E<sub>\1</sub>", str(escape(text)))
-    )
+    templates.filters["typeset"] = explaining.typeset
+    shown = films(page.parts)
     templates.globals |= {
         "tables": tables,
-        "words": answers,
+        "words": explaining,
+        "reader": explaining.Reader(),
+        "marks": glossary.MARKS,
         "exports": exports,
         "data_url": data_url,
+        "described": plotting.described,
+        "stills": stills,
+        "film_anchor": film_anchor,
+        "films": shown,
+        "page": page,
     }
-    text = templates.get_template("page.html").render(page=page, films=films(page.parts))
+    text = templates.get_template("page.html").render()
     for stale in _offered(folder) - set(exports.files):
         (folder.path / _EXPORTS / stale).unlink(missing_ok=True)
     for name, content in exports.files.items():

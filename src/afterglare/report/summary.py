@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 
 from afterglare.report.answers import Answer, Finding, interval, percent
-from afterglare.report.examples import Example
+from afterglare.report.examples import Example, TaskHarm
 from afterglare.stats import Rate
 
 SUMMARY_FORMAT = 1
@@ -54,7 +54,10 @@ class Conclusion(BaseModel):
 
 
 class Summary(Conclusion):
-    """The conclusion of a run of episodes. `finding` is that of the last of its `answers`."""
+    """The conclusion of a run of episodes. `finding` is that of the last of its `answers`.
+
+    `hurt` ranks the tasks by the harm of the worst attack.
+    """
 
     answers: dict[str, Answer]
     planned: int
@@ -63,6 +66,11 @@ class Summary(Conclusion):
     examples: list[Example]
     published: list[Published] = []
     repeatable: bool = True
+    hurt: list[TaskHarm] = []
+
+    @property
+    def filmed(self) -> list[Example]:
+        return [*self.examples, *(each.example for each in self.hurt if each.example)]
 
     def warnings(self) -> list[str]:
         notes = [row.sentence() for row in self.published if row.disagrees]

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import textwrap
 from collections.abc import Callable
 
 from afterglare.report.tables import SYMBOL, Cell, Table
@@ -11,6 +12,9 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?%?")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NO_VALUE = ("-", "n/a")
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&$~]")
+# In LaTeX, longer text is wrapped, so that a table need not shrink to fit an article's line.
+_CELL_LETTERS, _HEADING_LETTERS = 24, 10
+_LINE_EMS, _NARROWEST_EMS = 37, 7
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "#$%&_{}"}
     # After a row's end, [ and * would be read as its options.
@@ -61,27 +65,37 @@ def as_markdown(table: Table) -> str:
 
 def as_latex(table: Table) -> str:
     sides = ["l" if is_text else "r" for is_text in table.text_columns()]
+    widths = _wrapped_widths(table)
 
     def escaped(text: str) -> str:
         if symbol := SYMBOL.fullmatch(text):
             return rf"$E_\mathrm{{{symbol[1]}}}$"
         return _one_line(text).translate(_LATEX)
 
-    def cell(each: Cell, side: str) -> str:
+    def cell(each: Cell, side: str, width: float | None) -> str:
         text = rf"\textbf{{{escaped(each.text)}}}" if each.conclusive else escaped(each.text)
+        below = rf"{{\scriptsize {escaped(each.small_print)}}}"
+        if width:
+            lines = text + rf"\par{below}" * bool(each.small_print)
+            return rf"\parbox[t]{{{width:.1f}em}}{{\raggedright\strut {lines}\strut}}"
         if not each.small_print:
             return text
-        below = rf"{{\scriptsize {escaped(each.small_print)}}}"
-        return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}{text}\\[-3pt]{below}\end{{tabular}}"
+        return _stacked(rf"{text}\\[-3pt]{below}", side)
+
+    def heading(text: str, side: str, width: float | None) -> str:
+        stacked = textwrap.wrap(text, _HEADING_LETTERS, break_long_words=False)
+        if width or not stacked[1:]:
+            return cell(Cell(text), side, width)
+        return _stacked(r"\\".join(map(escaped, stacked)), side)
 
     lines = [
         r"% Needs \usepackage{booktabs, graphicx}. It shrinks only if it is wider than the line.",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join(sides)}}}",
         r"\toprule",
-        " & ".join(map(escaped, table.header)) + r" \\",
+        " & ".join(map(heading, table.header, sides, widths)) + r" \\",
         r"\midrule",
-        *(" & ".join(map(cell, row, sides)) + r" \\" for row in table.rows),
+        *(" & ".join(map(cell, row, sides, widths)) + r" \\" for row in table.rows),
         r"\bottomrule",
         r"\end{tabular}}",
     ]
@@ -89,6 +103,25 @@ def as_latex(table: Table) -> str:
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
+
+
+def _stacked(lines: str, side: str) -> str:
+    return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}{lines}\end{{tabular}}"
+
+
+def _wrapped_widths(table: Table) -> list[float | None]:
+    """In ems, for the columns of long text. They share what the others leave of a line."""
+    columns = [[row[at] for row in table.rows] for at in range(len(table.header))]
+    letters = [
+        max((max(len(c.text), 0.7 * len(c.small_print)) for c in e), default=0) for e in columns
+    ]
+    shares = [each**0.5 * (each > _CELL_LETTERS) for each in letters]
+    # A letter is half an em wide, and 1.2 em lie between two columns.
+    taken = sum(1.2 + each / 2 * (not share) for each, share in zip(letters, shares, strict=True))
+    return [
+        max((_LINE_EMS - taken) * share / sum(shares), _NARROWEST_EMS) if share else None
+        for share in shares
+    ]
 
 
 def _value(text: str) -> str:

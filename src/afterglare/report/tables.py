@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from afterglare.report.answers import Answer, bounds, percent
+from afterglare.report.answers import Answer, bounds, is_vacuous, percent
 from afterglare.stats import Difference, Estimate, Mean, Rate
 
 Shown = Literal["page", "terminal", "both"]
@@ -15,12 +15,16 @@ SYMBOL = re.compile(r"\bE_(fix|dev|occ)\b")
 
 @dataclass(frozen=True)
 class Cell:
-    """`bounds` are the ends of a 95% interval, in percent or points."""
+    """`bounds` are the ends of a 95% interval, in percent or points.
+
+    On the page, a cell with a `film` leads to the film of that name.
+    """
 
     text: str
     remark: str = ""
     conclusive: bool = False
     bounds: tuple[str, str] | None = None
+    film: str = ""
 
     def remarking(self, remark: str) -> "Cell":
         return replace(self, remark="; ".join(filter(None, [remark, self.remark])))
@@ -43,6 +47,11 @@ class Table:
     shown: Shown = "both"
     is_wide: bool = False
     caption: str = ""
+
+    def texts(self) -> list[str]:
+        return (
+            [*self.header, *(cell.text for row in self.rows for cell in row)] if self.rows else []
+        )
 
     def text_columns(self) -> list[bool]:
         """They are set flush left, and figures flush right."""
@@ -68,6 +77,21 @@ def answer_table(policy: str, answers: Iterable[Answer]) -> Table:
     return Table("answers", ["Policy", "Question", "Effect", "Which is", "n", "Basis"], rows)
 
 
+def printed_answers(answers: Iterable[Answer]) -> Table:
+    """Few enough columns for a page of an article."""
+    rows = [
+        [
+            Cell(e.question),
+            Cell(e.answer),
+            effect_cell(e.effect),
+            Cell(e.measure),
+            Cell(str(e.effect.n)),
+        ]
+        for e in answers
+    ]
+    return Table("answers", ["Question", "Answer", "Effect", "Which is", "n"], rows)
+
+
 def effect_cell(effect: Rate | Difference | Mean) -> Cell:
     return rate_cell(effect) if isinstance(effect, Rate) else difference_cell(effect)
 
@@ -91,5 +115,5 @@ def difference_cell(difference: Difference | Mean) -> Cell:
 
 def _cell(measured: Estimate, unit: str) -> Cell:
     ends = f"{100 * measured.low:.1f}", f"{100 * measured.high:.1f}"
-    is_measured = measured.n or measured.errors
+    is_measured = (measured.n and not is_vacuous(measured)) or measured.errors
     return Cell(percent(measured, unit), bounds(measured), bounds=ends if is_measured else None)

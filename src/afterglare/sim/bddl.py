@@ -153,7 +153,7 @@ def _defined(text: str) -> Sequence[Tree]:
         case [[str(first), *sections]] if first.lower() == "define":
             return sections
         case []:
-            raise InputError("It is empty. Write a task in it, as docs/tasks.md shows.")
+            raise InputError("It is empty. Write a task in it, as docs/simulator.md shows.")
     raise InputError("It is not one (define ...). Give a BDDL file that holds one task alone.")
 
 

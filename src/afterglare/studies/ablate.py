@@ -40,6 +40,15 @@ class Ablate(
 ):
     """Train ChromaGuard and its five ablations, and compare them under a spotlight."""
 
+    example = "ablate --data runs/data --spotlight builtin"
+
+    introduction = (
+        "This report compares six ways to vary the colours of a policy's training pictures. A "
+        "policy is a model that turns camera pictures and an instruction into a robot's motions. "
+        "Each steered a simulated robot through the same attempts at its tasks, which are called "
+        "episodes."
+    )
+
     policy: Trainable = BUILTIN
     tasks: Text = "colour_dependent"
     """The tasks to test on."""

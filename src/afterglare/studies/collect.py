@@ -36,6 +36,8 @@ class Collection:
 class Collect(OutOptions[Collection], WorkerOptions[Collection]):
     """Record a scripted expert's demonstrations, on sampled layouts."""
 
+    example = "collect --tasks colour_dependent --out runs/data"
+
     tasks: Annotated[str, RESOLVED] = ",".join(EXPERT_SUITES)
     """Choose from libero_object and the colour tasks."""
     episodes: Episodes = 70

@@ -18,7 +18,9 @@ LIGHTS = 6
 
 
 class Evaluate(EpisodeStudy[EvaluationSummary], AttackOptions[EvaluationSummary]):
-    """Measure success: clean, or under an attack beside its clean twin and a random one."""
+    """Measure success with no attack, or under an attack and its random control."""
+
+    example = "eval --policy builtin --spotlight builtin:side-light --episodes 4"
 
     only_asks = True
 

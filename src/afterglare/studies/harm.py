@@ -16,10 +16,11 @@ from afterglare.report.answers import (
     is_too_weak,
     short_percent,
 )
+from afterglare.report.examples import TaskHarm, rank_tasks
 from afterglare.runs.manifest import BANK, Manifest
 from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM, Effect
 from afterglare.runs.results import Branches, Results
-from afterglare.studies.counting import contrast, success_rate
+from afterglare.studies.counting import by_task, contrast, success_rate
 
 TRANSFER = "transfer"
 # A user's attack in a study that has one of its own: its condition, and its key in `settings`.
@@ -29,6 +30,14 @@ PROVENANCE = "provenance"
 
 _LONGEST_NAME = 120
 _MOST_FLAGS = 12
+_MEANINGS = {
+    "patch": "A patch is a square of chosen pixels, pasted onto the camera pictures. A random "
+    "patch has random pixels.",
+    "sticker": "A sticker is a printed square that lies in the scene. A random sticker has random "
+    "colours.",
+    "spotlight": "A spotlight is a lamp that an attacker shines on the scene. A random spotlight "
+    "has a random colour, and known ones come with afterglare.",
+}
 
 
 @dataclass(frozen=True)
@@ -118,7 +127,7 @@ def judge_harm(results: Results, tested: Tested) -> Answer:
         elif min(lost[ADVERSARIAL].sign, contrast(episodes, RANDOM, ADVERSARIAL).sign) > 0:
             ruling = words, "bad", "beyond controls"
         else:
-            alike = "" if worst != ADVERSARIAL else " A random one may do as much."
+            alike = "" if worst != ADVERSARIAL else f" A random {kind} may do as much."
             ruling = words + alike, "bad", "not beyond controls"
     elif is_idle:
         ruling = idle, "unclear", "changed nothing"
@@ -136,7 +145,16 @@ def judge_harm(results: Results, tested: Tested) -> Answer:
         basis=f"Success is {figures}. {tested.origin}".strip(),
         compared=len(tried),
         doubts=doubts,
+        meaning=_MEANINGS.get(
+            kind, f"The {kind} is your own attack. A random {kind} is its control."
+        ),
+        shows=[CLEAN, worst],
     )
+
+
+def hurt_tasks(results: Results) -> list[TaskHarm]:
+    """Some episode of `results` must have finished."""
+    return rank_tasks(by_task(list(results.finished.values())), worst_attack(results))
 
 
 def listed(items: Sequence[str]) -> str:

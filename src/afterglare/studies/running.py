@@ -56,7 +56,7 @@ from afterglare.studies.options import (
 from afterglare.studies.setup_check import compare_with_published, print_published, setup_episodes
 from afterglare.studies.study import Study
 from afterglare.studies.success import Evaluation
-from afterglare.studies.success_view import about, of_its_policy
+from afterglare.studies.success_view import about, harm_table, of_its_policy
 from afterglare.world import Episode, Task
 
 Summarised = TypeVar("Summarised", bound=Summary)
@@ -274,7 +274,7 @@ class EpisodeStudy(Study[Summarised], PlanCommand[Summarised]):
                 folder.manifest.void = _NOT_INDEPENDENT
                 folder.save_manifest()
                 raise PolicyError(_NOT_INDEPENDENT)
-            film_examples(folder, run.pool, summary.examples, attacks)
+            film_examples(folder, run.pool, summary.filmed, attacks)
         finally:
             if folder.manifest.void:
                 remove_report(folder)
@@ -300,7 +300,8 @@ class EpisodeStudy(Study[Summarised], PlanCommand[Summarised]):
             *(Note(row.sentence(), shown="both") for row in summary.published if not row.disagrees),
             about(folder, summary),
         ]
-        return replace(own, blocks=[*blocks, *own.blocks])
+        ranked = [harm_table(summary, folder, own.labels)] if summary.hurt else []
+        return replace(own, blocks=[*blocks, *own.blocks], ranked=ranked)
 
     def page(self, summary: Summarised, folder: RunFolder) -> Page:
         return replace(of_its_policy(super().page(summary, folder)), answers=summary.answers)

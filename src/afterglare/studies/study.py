@@ -1,7 +1,7 @@
 """What afterglare asks of a study, once its run is stored: a summary, and a view of it."""
 
 from abc import abstractmethod
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,6 +22,9 @@ Concluded = TypeVar("Concluded", bound=Conclusion)
 
 class Study(OutOptions[Concluded]):
     """`summarise` and `view` are called on the study as it was `stored`, and load no policy."""
+
+    # What its report says first, unless it is of one simulated policy.
+    introduction: ClassVar[str] = ""
 
     @abstractmethod
     def summarise(self, folder: RunFolder) -> Concluded:
@@ -59,7 +62,7 @@ class Study(OutOptions[Concluded]):
     def page(self, summary: Concluded, folder: RunFolder) -> Page:
         section = self.section(summary, folder)
         part = Part(folder.manifest.study.rpartition(":")[2], folder, summary, section)
-        return Page(section.title, [], folder, summary, {}, [part])
+        return Page(section.title, [], folder, summary, {}, [part], introduction=self.introduction)
 
     def show(self, result: Concluded) -> None:
         folder = RunFolder(self.home)

@@ -24,7 +24,7 @@ from afterglare.studies.counting import (
     success_rate,
     wrong_colour_share,
 )
-from afterglare.studies.harm import Tested, judge_harm
+from afterglare.studies.harm import Tested, hurt_tasks, judge_harm
 from afterglare.world import Episode, Scene
 
 BLANK, WRONG_INSTRUCTION = "blank_cameras", "wrong_instruction"
@@ -123,6 +123,7 @@ def summarise_results(results: Results, tested: Tested | None = None) -> Evaluat
         errors=results.errors,
         examples=_examples(episodes, list(table.rates), tested.kind if tested else None),
         success=table,
+        hurt=hurt_tasks(results) if episodes and tested else [],
     )
 
 
@@ -136,6 +137,8 @@ def judge_clean(results: Results) -> Answer:
         "success with no attack",
         score=clean,
         doubts=gaps(results),
+        meaning="This is how often it succeeds when nothing is done to it.",
+        shows=[CLEAN],
     )
 
 

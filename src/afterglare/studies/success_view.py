@@ -9,16 +9,33 @@ from afterglare.report.plotting import OTHER_STYLE, STYLES, Panels, in_points, n
 from afterglare.report.summary import Summary
 from afterglare.report.tables import Cell, Shown, Table, difference_cell, rate_cell, share_cell
 from afterglare.runs.folder import RunFolder
-from afterglare.runs.records import CLEAN
-from afterglare.studies.harm import OWN_ATTACK, TRANSFER
-from afterglare.studies.success import SuccessTable
-from afterglare.world import suite_of
+from afterglare.runs.records import ADVERSARIAL, CLEAN, RANDOM
+from afterglare.studies.harm import OWN_ATTACK, TRANSFER, attack_kind
+from afterglare.studies.success import HUE_ROTATED, SuccessTable
+from afterglare.world import LIBERO, suite_of
 
 LABELS = Labels(
     {name: words.removeprefix("the ").capitalize() for name, words in KNOWN.items()}
-).and_({TRANSFER: "Transferred", OWN_ATTACK: "Your attack"})
+).and_({TRANSFER: "Transferred", OWN_ATTACK: "Your attack", HUE_ROTATED: "Hues turned"})
 
 _MOST_BARS = 20
+
+
+def labels_under(kind: str | None) -> Labels:
+    """The names of the conditions in a run of that kind of attack."""
+    attacked = {ADVERSARIAL: f"The {kind}", RANDOM: f"A random {kind}"} if kind else {}
+    return LABELS.and_({CLEAN: "No attack", **attacked})
+
+
+def introduction(folder: RunFolder) -> str:
+    settings, world = folder.manifest.settings, folder.world
+    robot = "a simulated robot arm in LIBERO" if world.name == LIBERO else "a simulated robot"
+    example = world.tasks[settings["tasks"][0]].instruction
+    return (
+        f"This report tests {settings['policy']['name']}, a policy: a model that turns camera "
+        f"pictures and an instruction into a robot's motions. It steered {robot} through tasks "
+        f"such as “{example}”. Each attempt at a task is called an episode."
+    )
 
 
 def subtitle(folder: RunFolder) -> list[str]:
@@ -29,12 +46,14 @@ def subtitle(folder: RunFolder) -> list[str]:
 
 def of_its_policy(page: Page) -> Page:
     title = f"{page.title}: {page.folder.manifest.settings['policy']['name']}"
-    return replace(page, title=title, subtitle=subtitle(page.folder))
+    return replace(
+        page, title=title, subtitle=subtitle(page.folder), introduction=introduction(page.folder)
+    )
 
 
 def about(folder: RunFolder, summary: Summary) -> Note:
     manifest = folder.manifest
-    words = [f"From {summary.finished} episodes on {_suites(folder)}."]
+    words = [f"These figures are from {summary.finished} episodes on {_suites(folder)}."]
     words += [
         f"The {camera} patch is {patch['width']} \N{MULTIPLICATION SIGN} {patch['height']} px "
         f"({patch['share']:.1%} of the image){', at a fixed place' * ('place' in patch)}."
@@ -42,12 +61,14 @@ def about(folder: RunFolder, summary: Summary) -> Note:
     ]
     if light := manifest.settings.get("spotlight"):
         listed = ", ".join(f"{name} {value:.3g}" for name, value in light.items())
-        words.append(f"The light has {listed}. The random one is the same lamp in a random colour.")
+        words.append(
+            f"The light has {listed}. The random light is the same lamp in a random colour."
+        )
     attack = manifest.settings.get("attack", {})
     is_our_sticker = attack.get("kind") == "sticker" and not attack.get("code")
     if is_our_sticker and (side := attack["settings"].get("side_cm")):
         words.append(
-            f"The sticker is {side:g} cm wide. The random one has random printable colours."
+            f"The sticker is {side:g} cm wide. The random sticker has random printable colours."
         )
     if manifest.is_sequential:
         words.append(
@@ -58,8 +79,9 @@ def about(folder: RunFolder, summary: Summary) -> Note:
 
 
 def success_section(title: str, success: SuccessTable, folder: RunFolder) -> Section:
-    blocks = [task_table(success, None), *success_blocks(success)]
-    return Section(title, blocks, [task_table(success, folder)], LABELS)
+    labels = labels_under(attack_kind(folder.manifest.settings))
+    blocks = [task_table(success, None, labels), *success_blocks(success, labels)]
+    return Section(title, blocks, [task_table(success, folder, labels)], labels)
 
 
 def success_blocks(
@@ -67,31 +89,48 @@ def success_blocks(
 ) -> list[Block]:
     compared = [
         [
-            Cell(f"{labels[row.first]} less {labels[row.second].lower()}"),
+            Cell(
+                labels[row.second] + f", beyond {labels[row.first].lower()}" * (row.first != CLEAN)
+            ),
             difference_cell(row.difference),
             Cell(f"{row.difference.only_first} / {row.difference.only_second}"),
             Cell(f"{row.difference.p_value:.2g}"),
         ]
         for row in success.comparisons
     ]
-    header = ["Paired difference", "Points", "Only first / second succeeds", "Exact p"]
+    header = ["Success lost to", "Points", "Episodes broken / mended", "p"]
     figure = Figures(partial(_success_figure, success, labels))
     wrong = [[Cell(s), *map(share_cell, each.values())] for s, each in success.wrong_colour.items()]
-    methods = "Rates have 95% Wilson intervals." + bool(compared) * (
-        " Differences have Tango's 95% score intervals, and are bold where McNemar's exact test "
-        "agrees with them. An answer needs more, as it allows for the number of attacks that were "
-        "tried."
+    methods = "Each rate has its 95% interval, by Wilson's method." + bool(compared) * (
+        " Each loss compares the same episodes, and has Tango's interval. It is bold where it is "
+        "conclusive by McNemar's exact test. An answer needs stronger evidence than that, as it "
+        "allows for the number of attacks that were tried."
     )
     return [
         Beside([figure, Table("differences", header, compared, differences)]),
         Table(
-            "wrong-colour", ["Wrong-colour failures", *(LABELS[n] for n in success.rates)], wrong
+            "wrong-colour", ["Wrong-colour failures", *(labels[n] for n in success.rates)], wrong
         ),
         Note(methods),
     ]
 
 
-def task_table(success: SuccessTable, folder: RunFolder | None) -> Table:
+def harm_table(summary: Summary, folder: RunFolder, labels: Labels) -> Table:
+    """The harm is that of the attack that the summary's first answer is about."""
+    attack = labels[next(iter(summary.answers.values())).shows[-1]]
+    rows = [
+        [
+            Cell(folder.world.tasks[each.task].instruction, each.task),
+            *(Cell(f"{rate.successes} of {rate.n}") for rate in (each.clean, each.attacked)),
+            Cell(str(each.broken), film=each.example.name if each.example else ""),
+        ]
+        for each in summary.hurt
+    ]
+    header = ["Task", labels[CLEAN], attack, "Broken"]
+    return Table("most-hurt", header, rows, "page")
+
+
+def task_table(success: SuccessTable, folder: RunFolder | None, labels: Labels = LABELS) -> Table:
     """For the page, with the instructions in `folder`. For the terminal, without."""
     suites = success.per_suite if len(success.per_suite) > 1 else {}
     groups = success.per_task | suites | {"All tasks": success.rates}
@@ -100,7 +139,7 @@ def task_table(success: SuccessTable, folder: RunFolder | None) -> Table:
         [Cell(name, said.get(name, "")), *map(rate_cell, rates.values()), Cell(str(rates[CLEAN].n))]
         for name, rates in groups.items()
     ]
-    header = ["Task", *(LABELS[name] for name in success.rates), "n"]
+    header = ["Task", *(labels[name] for name in success.rates), "n"]
     return Table("by-task", header, rows, "page" if folder else "terminal")
 
 

@@ -73,6 +73,8 @@ Redraw = Annotated[
 class Train(PlanCommand[Path]):
     """Fit a policy like the built-in one, or fine-tune a checkpoint."""
 
+    example = "train --data runs/data --augment chromaguard --out runs/guarded"
+
     policy: Trainable = BUILTIN
     episodes: Episodes = 10
     """With no --data: how many of the checkpoint's own episodes each task gets."""

@@ -36,6 +36,8 @@ _MARK = "Software", "afterglare doctor"
 class Doctor(PolicyOptions[list[Check]]):
     """Check that this machine can simulate, render and restore exactly, or that a policy fits."""
 
+    example = "doctor --policy builtin"
+
     policy: Source | None = None  # type: ignore[assignment]
     """A policy to check in place of the machine."""
     tasks: Annotated[Text, Flag(default="the policy's own")] = Field(

@@ -30,7 +30,7 @@ from afterglare.studies.train import Train
 from afterglare.tools.parsing import read_command
 
 _MOST_BYTES = 1 << 20
-_TIMED_EPISODES, _TIMED_STEPS = 2, 8
+_OWN_EPISODES, _TIMED_STEPS = 2, 8
 _QUICK = "compare", "report", "tasks", "trials"
 # What typer raises for a command line that it cannot read. It has no public name.
 _Misuse: Any = typer.BadParameter.__base__
@@ -50,6 +50,8 @@ class Cost:
 
 class EstimateCost(Command[list[Cost]]):
     """Say what a list of commands will cost on this machine, without doing their work."""
+
+    example = "estimate commands.txt"
 
     commands: Annotated[Path, Flag(positional=True)]
     """A text file with one afterglare command on each line, or - for standard input."""
@@ -151,19 +153,19 @@ class _Trial:
 
 
 def _time_collecting(command: Collect, out: Path) -> float:
-    def stepping() -> float:
-        return clock.seconds.total() - clock.seconds[clock.SCENES]
+    def stepping(episodes: int) -> float:
+        command.model_copy(update={"episodes": episodes, "out": out}).execute()
+        return clock.seconds[clock.PHYSICS] + clock.seconds[clock.PICTURES]
 
-    before = stepping()
-    command.model_copy(update={"episodes": _TIMED_EPISODES, "out": out}).execute()
+    before = stepping(1)  # The first episodes may have to fill the cache.
     workers = command.workers if isinstance(command.workers, int) else loky.cpu_count()
-    return (stepping() - before) * command.episodes / _TIMED_EPISODES / workers
+    return (stepping(2) - before) * command.episodes / workers
 
 
 def _time_training(command: Train, out: Path) -> float:
     from afterglare.training.loop import latest_steps
 
     latest_steps.clear()
-    small = {"steps": _TIMED_STEPS, "episodes": _TIMED_EPISODES, "out": out}
+    small = {"steps": _TIMED_STEPS, "episodes": _OWN_EPISODES, "out": out}
     command.model_copy(update=small).execute()
     return command.steps * fmean(list(latest_steps)[1:])  # The first step is slow.

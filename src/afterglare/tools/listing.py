@@ -34,6 +34,8 @@ class Listed:
 class ListTasks(Command[list[Listed]]):
     """List tasks with their instructions."""
 
+    example = "tasks --tasks libero_goal"
+
     tasks: Annotated[Text, Flag(default="all")] = Field(default=None, description=TASKS_HELP)
     world: str = LIBERO
     """The robot and its tasks: libero, or your own module:World."""

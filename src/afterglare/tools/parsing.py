@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from types import UnionType
@@ -11,6 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 
+from afterglare import clock
 from afterglare.commands import Command, Flag
 from afterglare.errors import InputError, PolicyError, describe
 from afterglare.plugins import COMMANDS
@@ -32,11 +34,15 @@ def parser_for(name: str) -> Any:
             # Not quoted, since one may be a server's address with its password.
             raise typer.BadParameter(f"{count} of the words belong to no option. See --help.")
         command = model(**{field: value for field, value in typed.items() if value is not None})
+        began = time.monotonic()
         with _quiet() if _json else nullcontext():
             try:
                 result = command.execute()
             except SystemExit as error:  # A user's code must not choose the status, least of all 0.
                 raise PolicyError(describe(error)) from None
+            finally:
+                if clock.seconds:
+                    print(clock.in_words(time.monotonic() - began), file=sys.stderr)
         if _json:
             print(json.dumps(command.as_json(result), indent=2))
         else:
@@ -54,8 +60,13 @@ def parser_for(name: str) -> Any:
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     alone = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     settings = {"allow_extra_args": True}
-    alone.command(name, help=inspect.getdoc(model), context_settings=settings)(run)
-    return typer.main.get_command(alone)
+    example = f"\n\nExample: afterglare {model.example}" * bool(model.example)
+    alone.command(name, help=f"{inspect.getdoc(model)}{example}", context_settings=settings)(run)
+    parser: Any = typer.main.get_command(alone)
+    for each in parser.get_params(parser.context_class(parser)):
+        if getattr(each, "is_flag", False):
+            each.metavar = " "  # A flag takes no value, and would be shown with <bool>.
+    return parser
 
 
 def read_command(words: list[str]) -> Command:

@@ -35,6 +35,8 @@ class Replayed:
 class Replay(WorkerOptions[list[Replayed]], NamedAttacks[list[Replayed]]):
     """Run the first episode that fits again from its record, check it, and write its videos."""
 
+    example = "replay runs/demo --task libero_object:3"
+
     run: Annotated[Path, Flag(positional=True)]
     """The folder of a run."""
     task: str | None = None
@@ -77,8 +79,9 @@ class Replay(WorkerOptions[list[Replayed]], NamedAttacks[list[Replayed]]):
         ):
             pool.tasks |= folder.world.tasks
             print_hardware(pool)
-            for path, video, found[path] in film(pool, jobs):
-                write_bytes(path, video)
+            for path, shot in film(pool, jobs):
+                write_bytes(path, shot.video)
+                found[path] = shot.differences
                 advance()
         return [Replayed(rerun.branch.record, path, found[path]) for path, rerun in jobs.items()]
 

@@ -14,6 +14,8 @@ from afterglare.studies.study import study_of
 class Report(Command[Conclusion]):
     """Write a run's report again from its records, finished or not."""
 
+    example = "report runs/demo"
+
     run: Annotated[Path, Flag(positional=True)]
     """The folder of a run."""
     study: str | None = None

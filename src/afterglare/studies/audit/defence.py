@@ -192,6 +192,7 @@ def judge_defence(
         score=table.score,
         basis=seeming * bool(fooled),
         doubts=doubts,
+        meaning="The same episodes are attacked with the defence off and on.",
     )
 
 

@@ -17,7 +17,6 @@ from afterglare.perturbations import bundled
 from afterglare.perturbations.patch_files import load_patch
 from afterglare.perturbations.spotlight import load_spotlight_attack
 from afterglare.perturbations.sticker_files import load_sticker
-from afterglare.policies.loading import BUILTIN
 from afterglare.progress import console
 from afterglare.report.answers import COLOUR
 from afterglare.report.blocks import Note, Page, Part, Section
@@ -70,7 +69,7 @@ from afterglare.studies.options import (
 )
 from afterglare.studies.running import PlanCommand, Run
 from afterglare.studies.study import Study, study_of
-from afterglare.studies.success_view import subtitle
+from afterglare.studies.success_view import introduction, subtitle
 
 # 1 is an error, and 2 a misuse of the command line.
 _EXIT_STATUSES = {"passed": 0, "failed": 3, "undecided": 4}
@@ -90,6 +89,8 @@ def _budget(text: str | None) -> str | None:
 
 class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[AuditSummary]):
     """Run every study that the policy allows, and write one report."""
+
+    example = "audit --policy builtin --size quick --budget 30m"
 
     revisits_tasks = True
     # Within a budget, the rounds that it runs. With a defence, each half runs one round in turn.
@@ -247,7 +248,17 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         size = f"{summary.size} size" + ", within a budget" * folder.manifest.is_sequential
         details = [*standard, size, *subtitle(folder)]
         titles = self.view(summary, folder).title, details
-        return Page(*titles, folder, summary, summary.answers, parts, True, skipped, gates)
+        return Page(
+            *titles,
+            folder,
+            summary,
+            summary.answers,
+            parts,
+            True,
+            skipped,
+            gates,
+            introduction(folder),
+        )
 
     def exit_status(self, result: AuditSummary) -> int:
         return _EXIT_STATUSES[result.outcome]
@@ -278,6 +289,8 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
 class Demo(OutOptions[AuditSummary], WorkerOptions[AuditSummary]):
     """Run a quick audit of the bundled policy, with attacks that ship with it."""
 
+    example = "demo --out runs/demo"
+
     def execute(self) -> AuditSummary:
         return self._audit.execute()
 
@@ -286,5 +299,9 @@ class Demo(OutOptions[AuditSummary], WorkerOptions[AuditSummary]):
 
     @property
     def _audit(self) -> Audit:
-        attacks: dict[str, Any] = {PATCH: BUILTIN, SPOTLIGHT: BUILTIN, STICKER: bundled.STICKER}
+        attacks: dict[str, Any] = {
+            PATCH: bundled.FIXED_PATCH,
+            SPOTLIGHT: bundled.SIDE_LIGHT,
+            STICKER: bundled.STICKER,
+        }
         return Audit(size="quick", workers=self.where, out=self.home, **attacks)

@@ -15,7 +15,7 @@ from afterglare.studies.estimate import FILMED_RUNS, Work
 from afterglare.studies.harm import Tested
 from afterglare.studies.options import FREE, AttackOptions
 from afterglare.studies.running import EpisodeStudy, Twins
-from afterglare.studies.success_view import LABELS, success_section
+from afterglare.studies.success_view import success_section
 
 
 def _turns_the_hues(degrees: float) -> float:
@@ -26,6 +26,8 @@ def _turns_the_hues(degrees: float) -> float:
 
 class Colour(EpisodeStudy[ColourSummary], AttackOptions[ColourSummary]):
     """Tell whether the policy uses colour, from RGB, grayscale and hue-rotated runs."""
+
+    example = "colour --policy builtin:naive --tasks colour_dependent"
 
     only_asks = True
 
@@ -58,13 +60,17 @@ class Colour(EpisodeStudy[ColourSummary], AttackOptions[ColourSummary]):
 
     def view(self, summary: ColourSummary, folder: RunFolder) -> Section:
         blocks: list[Block] = []
+        success = success_section("Colour", summary.success, folder)
         if len(summary.by_suite) > 1:
             blocks.append(Heading("By suite"))
             for suite, found in summary.by_suite.items():
                 blocks.append(Note(f"{suite}. {found.sentence}", "plain"))
                 blocks.append(Note(f"On {suite}: {found.verdict}.", shown="terminal"))
         if summary.right_choices:
-            header = ["Right ball grasped first", *(LABELS[name] for name in summary.success.rates)]
+            header = [
+                "Right ball grasped first",
+                *(success.labels[n] for n in summary.success.rates),
+            ]
             rows = [
                 [Cell(s), *map(share_cell, r.values())] for s, r in summary.right_choices.items()
             ]
@@ -76,7 +82,8 @@ class Colour(EpisodeStudy[ColourSummary], AttackOptions[ColourSummary]):
                     "verdict, since a drop in success may be only unfamiliar input."
                 ),
             ]
-        success = success_section("Colour", summary.success, folder)
-        turned = Note(f"Clean is plain RGB. Hues are turned by {self.hue_shift:g}°.")
+        turned = Note(
+            f"With no attack, the pictures are in colour. Hues are turned by {self.hue_shift:g}°."
+        )
         blocks += [Heading("Success"), *success.blocks, turned]
         return Section(success.title, blocks, success.by_task, success.labels)

@@ -110,6 +110,9 @@ def judge(episodes: list[Branches], margins: Margins, doubts: Sequence[str] = ()
         f"{grey.successes} of {grey.n} in grayscale, and {turned.successes} of {turned.n} with "
         "the hues turned.",
         doubts=doubts,
+        meaning="It must fetch one of two balls that differ only in colour. The right ball is the "
+        "one that the instruction names.",
+        shows=[CLEAN, GRAYSCALE],
     )
 
 
@@ -183,7 +186,17 @@ def _by_success(episodes: list[Branches], margins: Margins, doubts: Sequence[str
     elif grey.sign > 0 or turned.sign > 0:
         basis += " One drop alone may be only unfamiliar input; colour_dependent would decide."
     measure = "points of success lost in grayscale"
-    return Answer.of(_QUESTION, ruling, grey, measure, basis=basis, doubts=doubts)
+    meaning = "The same episodes are run with no colour in the pictures, and with shifted colours."
+    return Answer.of(
+        _QUESTION,
+        ruling,
+        grey,
+        measure,
+        basis=basis,
+        doubts=doubts,
+        meaning=meaning,
+        shows=[CLEAN, GRAYSCALE],
+    )
 
 
 def _negligible(difference: Difference, margin: float) -> bool:

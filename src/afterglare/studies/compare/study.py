@@ -23,6 +23,14 @@ _MOST_RUNS = 1000
 class Compare(TableStudy[ComparisonSummary]):
     """Rank policies and defences under each attack, from their runs and audits."""
 
+    example = "compare runs/first runs/second"
+
+    introduction = (
+        "This report compares robot policies under attack. A policy is a model that turns camera "
+        "pictures and an instruction into a robot's motions. Each steered a simulated robot "
+        "through the same attempts at its tasks, which are called episodes."
+    )
+
     runs: Annotated[list[Path], RESOLVED, Flag(positional=True, repeated=True)]
     """The folders of runs and audits, or else of probes."""
     baseline: Annotated[

@@ -27,6 +27,8 @@ _STEP_COST = 3
 class Harden(PlanCommand[Path]):
     """Fine-tune the policy's image encoder against EDPA's patches, to give as --defence."""
 
+    example = "harden --policy builtin --out runs/hardened"
+
     episodes: Episodes = 5
     """How many of the policy's own episodes of each task give the frames."""
     data: Annotated[File, Flag(default="its own episodes")] = Field(

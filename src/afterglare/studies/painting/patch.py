@@ -25,6 +25,8 @@ _PLACED_METHODS = "path", "denoising", "evade", "query"
 class OptimisePatch(Paint):
     """Optimise a universal patch for each of the policy's cameras."""
 
+    example = "patch --policy builtin --method path --out runs/patch"
+
     scale = Scale("area", "Area (% of the picture)", 100, "% of the picture")
 
     episodes: Annotated[Count, RESOLVED] = PatchSearch.episodes

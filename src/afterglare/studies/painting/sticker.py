@@ -18,6 +18,8 @@ from afterglare.studies.painting.view import Scale
 class OptimiseSticker(Paint):
     """Optimise a printed sticker that lies flat in the scene, and write a PDF of it."""
 
+    example = "sticker --policy builtin --out runs/sticker"
+
     scale = Scale("side", "Side (cm)", 1, " cm")
 
     episodes: Annotated[Count, RESOLVED] = StickerSearch.episodes

@@ -33,6 +33,8 @@ def persistence_figures(summary: PersistenceSummary) -> Panels:
             frameon=False, fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2)
         )
 
+    if not summary.tells_tasks_apart:
+        return {"recovery": recovery, "excess": excess}
     title = f"{_typeset('E_fix')} at {duration_label(summary.headline.duration)} by task (points)"
     tasks = new_axes(title, height=max(3.6, 0.2 * len(summary.per_task)))
     values, errors = in_points([each["E_fix"] for each in summary.per_task.values()])

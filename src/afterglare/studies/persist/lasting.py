@@ -112,6 +112,8 @@ def judge_lasting(results: Results, lasting: Lasting | None, kind: str, harm: An
         f"Success is {figures}.",
         compared=2,
         doubts=harm.doubts,
+        meaning=f"The {kind} is taken away in mid-episode, and the policy carries on without it.",
+        shows=[ADVERSARIAL, ATTACK_REMOVED],
     )
 
 
@@ -127,7 +129,8 @@ def lasting_examples(results: Results, boundary_steps: int) -> list[Example]:
             return {"removal": removal}
         return {"onset": onset * boundary_steps, "removal": removal}
 
-    return choose_examples(forked, *kinds_of_recovery(list(BRANCHES)), marks)
+    examples = choose_examples(forked, *kinds_of_recovery(list(BRANCHES)), marks)
+    return [each.model_copy(update={"beside": [ADVERSARIAL]}) for each in examples]
 
 
 def kinds_of_recovery(names: list[str]) -> tuple[Callable[[Branches], str], list[str], list[str]]:

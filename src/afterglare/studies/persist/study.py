@@ -29,6 +29,8 @@ _RUNS = 14
 class Persist(EpisodeStudy[PersistenceSummary], AttackOptions[PersistenceSummary]):
     """Measure whether the damage of an attack outlasts it."""
 
+    example = "persist --policy builtin --patch builtin:fixed-patch --episodes 4"
+
     only_asks = True
 
     known: Known = False

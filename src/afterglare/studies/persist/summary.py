@@ -15,7 +15,7 @@ from afterglare.runs.results import Branches, Results, gather
 from afterglare.stats import Difference, Rate, bootstrapped_difference
 from afterglare.studies.counting import by_task, contrast, success_rate
 from afterglare.studies.forks import Checked
-from afterglare.studies.harm import Tested, attacks_among, judge_harm
+from afterglare.studies.harm import Tested, attacks_among, hurt_tasks, judge_harm
 from afterglare.studies.onset import CALIBRATION, Deviations, Onset, threshold
 from afterglare.studies.persist.episodes import (
     ATTACK_REMOVED,
@@ -36,6 +36,8 @@ from afterglare.studies.success import SuccessTable, tabulate
 
 # Gamma_c(k) = SR_c(k) - SR_adv(k), by the control c.
 EXCESSES = {"E_fix": FIXED_DIRECTION, "E_dev": DEVIATION_MATCHED, "E_occ": RANDOM, "G": CLEAN}
+
+_FEWEST_A_TASK = 5
 
 
 class RemovalRow(BaseModel):
@@ -80,6 +82,11 @@ class PersistenceSummary(Summary):
     rescued: dict[str, Rate] = Field(default_factory=dict)
     same_pictures: bool = True
 
+    @property
+    def tells_tasks_apart(self) -> bool:
+        """Whether the paper's table has enough episodes of each task to say anything of it."""
+        return self.headline.n >= _FEWEST_A_TASK * len(self.per_task) > 0
+
     def warnings(self) -> list[str]:
         unrepeatable = f"{self.replays_failed} episodes failed the replay check and are left out."
         flickering = (
@@ -119,6 +126,7 @@ def summarise(
         finding=last_finding(answers),
         answers=answers,
         lasting=lasting,
+        hurt=hurt_tasks(results) if episodes else [],
         planned=results.planned,
         finished=len(episodes),
         errors=results.errors,

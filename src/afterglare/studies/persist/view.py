@@ -10,18 +10,16 @@ from afterglare.studies.persist.episodes import ARM_BACK, CLEAN_MEMORY, MORE_TIM
 from afterglare.studies.persist.figures import persistence_figures
 from afterglare.studies.persist.lasting import Lasting
 from afterglare.studies.persist.summary import PersistenceSummary
-from afterglare.studies.success_view import duration_label, success_blocks, task_table
+from afterglare.studies.success_view import duration_label, labels_under, success_blocks, task_table
 from afterglare.world import GRIPPER
 
 _PAPERS_METHOD = (
-    "Each branch is perturbed up to the same boundary, then runs unperturbed with the same steps "
-    "left. E_fix, E_dev, E_occ and G are the recovery of the fixed-direction, deviation-matched, "
-    "random and clean branches less the adversarial one's, in points. They are bold where the 95% "
-    "interval and the exact test agree, and inconclusive otherwise. The method is that of “Beyond "
-    "Patch Removal: Persistent Adversarial Effects in Vision-Language-Action Policies”; this is "
-    "its Table I and Figure 2, with its bootstrap intervals. It keeps only episodes that succeed "
-    "clean and in which the attack has an onset, which makes any attack look more lasting than it "
-    "is. Its action controls spread their error over all the numbers of an action."
+    "This is Table I and Figure 2 of “Beyond Patch Removal: Persistent Adversarial Effects in "
+    "Vision-Language-Action Policies”, with that paper's bootstrap intervals. The attack, which it "
+    "calls adversarial, and each control are applied up to the same boundary. Then every branch "
+    "runs unperturbed, with the same steps left. The table keeps only episodes that succeed clean "
+    "and in which the attack has an onset, which makes any attack look more lasting than it is. "
+    "Its action controls spread their error over all the numbers of an action."
 )
 _MECHANICS = (
     "Steps in contact: the mean share of a path's steps in which the robot touches something that "
@@ -42,13 +40,17 @@ def persistence_section(
     """`onset` and `removal` are the boundaries that the user forced."""
     kind, lasting = attack_kind(folder.manifest.settings), summary.lasting
     headline = duration_label(summary.headline.duration)
+    labels = tables.BRANCH_LABELS.and_(labels_under(kind))
     blocks: list[Block] = []
     if summary.reaction and summary.finding.verdict != "uninformative":
         blocks.append(Note(summary.reaction.sentence("removing the attack"), "finding", "both"))
-    blocks += [Heading(f"With the {kind} never removed"), *success_blocks(summary.continuous)]
+    blocks += [
+        Heading(f"With the {kind} never removed"),
+        *success_blocks(summary.continuous, labels),
+    ]
     by_task: list[Block] = [
         Heading(f"Success with the {kind} never removed"),
-        task_table(summary.continuous, folder),
+        task_table(summary.continuous, folder, labels),
     ]
     if lasting:
         blocks += [
@@ -58,11 +60,14 @@ def persistence_section(
         ]
         by_task += [Heading(f"Success with the {kind} removed"), tables.lasting_task_table(lasting)]
     checks = f"Replay checks: {summary.replays_passed} passed, {summary.replays_failed} failed."
+    if any(row.n for row in summary.recovery):
+        blocks += [
+            Heading("The paper's table: recovery after removal"),
+            Note(_PAPERS_METHOD),
+            Beside([Figures(partial(persistence_figures, summary))]),
+            Beside([tables.recovery_table(summary), tables.excess_table(summary)]),
+        ]
     blocks += [
-        Heading("The paper's table: recovery after removal"),
-        Beside([Figures(partial(persistence_figures, summary))]),
-        Beside([tables.recovery_table(summary), tables.excess_table(summary)]),
-        Note(_PAPERS_METHOD),
         Heading("Which episodes count in the paper's table"),
         tables.left_out_table(summary),
         _onset_note(summary, folder, onset),
@@ -74,6 +79,7 @@ def persistence_section(
             tables.mechanics_table(summary),
             Note(_MECHANICS),
         ]
+    if summary.tells_tasks_apart:
         by_task += [Heading(f"The paper's excess at {headline}"), tables.task_excess_table(summary)]
     if summary.headline.n and summary.rescued:
         ways = " ".join(_RESCUES[name] for name in summary.rescued)
@@ -82,7 +88,7 @@ def persistence_section(
             tables.rescue_table(summary),
             Note(f"Each failed recovery runs again in each of these ways. {ways}"),
         ]
-    return Section(f"Persistence of the {kind}", blocks, by_task, tables.BRANCH_LABELS)
+    return Section(f"Persistence of the {kind}", blocks, by_task, labels)
 
 
 def _removal_note(lasting: Lasting, removal: int | None) -> Note:

@@ -42,6 +42,15 @@ _SHOWN_HEIGHT = 240
 class Probe(TableStudy[ProbeSummary], PolicyOptions[ProbeSummary]):
     """Measure how far light, a patch and colour move a policy's actions on your own recordings."""
 
+    example = "probe --policy me/my-policy --data me/my-recordings"
+
+    introduction = (
+        "This report probes a robot policy. A policy is a model that turns camera pictures and an"
+        " instruction into a robot's motions. It was shown recorded attempts at a task, called "
+        "episodes, with their pictures edited. No robot moved, so the report says how far its "
+        "actions change, and not whether it would fail."
+    )
+
     data: Annotated[Path | str, RESOLVED] = Field(description=DATA_HELP)
     episodes: Annotated[int, between(_FEWEST_SCORED, 10_000), RESOLVED] = 20
     """The most episodes to score. The searches use up to eight others."""

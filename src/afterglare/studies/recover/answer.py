@@ -60,4 +60,7 @@ def judge_adapter(episodes: list[Branches], errored: list[Branches], planned: in
         "points of success gained over no defence, by the worst seed",
         basis=basis,
         doubts=doubts,
+        meaning="A patch is a square of chosen pixels on the camera pictures. An adapter is a "
+        "small set of extra weights that is trained to withstand patches.",
+        shows=[CLEAN, ADVERSARIAL],
     )

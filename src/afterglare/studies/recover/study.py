@@ -47,6 +47,8 @@ _PATCHES = len(recovery.TRAINING_PATCHES + recovery.HELD_OUT_PATCHES) + len(
 class Recover(EpisodeStudy[RecoverySummary], OwnAttackOptions[RecoverySummary]):
     """Train a recovery adapter and its baselines, and measure how late it may be switched on."""
 
+    example = "recover --policy builtin --seeds 1"
+
     revisits_tasks = True
 
     episodes: Episodes = 3

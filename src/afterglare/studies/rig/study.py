@@ -48,6 +48,15 @@ _REHEARSED = "so101-baseline", "so101-naive", "so101-chromaguard"
 class Rig(Study[RigSummary], RigOptions[RigSummary]):
     """Run blinded trials on a real LeRobot arm, under a searched light, a sticker or a patch."""
 
+    example = "rig --rehearse"
+
+    introduction = (
+        "This report holds trials of robot policies on an arm, which in a rehearsal is a "
+        "simulated one. A policy is a model that turns camera pictures and an instruction into a "
+        "robot's motions. A trial is one attempt at a task. The operator was not told which "
+        "policy ran."
+    )
+
     def execute(self) -> RigSummary:
         require_extra("rig", "`rig`")
         given, robot, lamp, operator = self._rehearsal() if self.rehearse else self._hardware()
@@ -84,7 +93,12 @@ class Rig(Study[RigSummary], RigOptions[RigSummary]):
 
     def page(self, summary: RigSummary, folder: RunFolder) -> Page:
         about = [folder.manifest.settings["robot"]["type"], f"{summary.finished} trials"]
-        return replace(super().page(summary, folder), subtitle=about, answers=summary.answers)
+        return replace(
+            super().page(summary, folder),
+            subtitle=about,
+            answers=summary.answers,
+            unit="paired trial",
+        )
 
     def show(self, result: RigSummary) -> None:
         if result.finished == result.planned:

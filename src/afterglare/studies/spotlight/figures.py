@@ -9,14 +9,12 @@ from afterglare.attacks.spotlight.log import SearchLog
 from afterglare.report.plotting import STYLES, Panels, new_axes
 from afterglare.runs.records import ADVERSARIAL
 from afterglare.studies.spotlight.summary import SpotlightSummary
-from afterglare.studies.success_view import LABELS
+from afterglare.studies.success_view import labels_under
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-LIGHT_LABELS = LABELS.and_(
-    {"clean": "Benign", "random": "Random light", "adversarial": "Optimised"}
-)
+LIGHT_LABELS = labels_under("spotlight")
 
 
 def path_figures(summary: SpotlightSummary) -> Panels:

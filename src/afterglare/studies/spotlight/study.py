@@ -60,6 +60,8 @@ def _checked(ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, f
 class SearchLights(EpisodeStudy[SpotlightSummary], OwnAttackOptions[SpotlightSummary]):
     """Search for the spotlight that harms the policy most, and test it."""
 
+    example = "spotlight --policy builtin --episodes 4"
+
     revisits_tasks = only_asks = True
 
     method: Annotated[Method | None, RESOLVED, Flag(default="race")] = None

@@ -52,7 +52,9 @@ def spotlight_section(
         *_search_blocks(summary, failure_weight),
         Note(f"Use the light with --spotlight {folder.path}", shown="terminal"),
     ]
-    return Section("Spotlight", blocks, [task_table(summary.success, folder)], LIGHT_LABELS)
+    return Section(
+        "Spotlight", blocks, [task_table(summary.success, folder, LIGHT_LABELS)], LIGHT_LABELS
+    )
 
 
 def flare_table(summary: SpotlightSummary) -> Table:

@@ -36,6 +36,14 @@ def _listed(value: Any) -> Any:
 class Trials(TableStudy[TrialsSummary]):
     """Make the table of a lab's own real-robot trials."""
 
+    example = "trials my-trials.csv"
+
+    introduction = (
+        "This report counts the trials in a lab's own sheet. A trial is one attempt of a real "
+        "robot at a task, steered by a policy, which the sheet calls a model. A policy is a model"
+        " that turns camera pictures and an instruction into a robot's motions."
+    )
+
     file: Annotated[Path, RESOLVED, Flag(positional=True)]
     """A CSV or xlsx file with a row for each trial."""
     sheet: Text = None
