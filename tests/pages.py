@@ -24,6 +24,11 @@ _PROSE = """() => {
 }"""
 
 
+def words_of(html):
+    """Its text, without the tags that lead to the glossary."""
+    return re.sub(r'<a class="term"[^>]*>(.*?)</a>', r"\1", html)
+
+
 @contextlib.contextmanager
 def launched(name):
     if not (path := shutil.which(name)):
@@ -32,7 +37,11 @@ def launched(name):
         if name == "chromium":
             browser = playwright.chromium.launch(executable_path=path)
         else:
-            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+            # Going back then loads a page anew, which is the harder case for it.
+            uncached = {"browser.sessionhistory.max_total_viewers": 0}
+            browser = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=path, firefox_user_prefs=uncached
+            )
         with contextlib.closing(browser):
             yield browser
 
@@ -42,7 +51,7 @@ def check_on_a_phone(*reports):
     for name in BROWSERS:
         with launched(name) as browser:
             page, troubles = browser.new_page(viewport=PHONE), []
-            page.on("pageerror", troubles.append)
+            page.on("pageerror", lambda error, found=troubles: found.append(error))
             for report in reports:
                 page.goto(report.resolve().as_uri())
                 _check(page)

@@ -12,6 +12,7 @@ import toy
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from pages import words_of
 from toy import Bridge, Dazzled, Driver
 
 from afterglare import api
@@ -202,17 +203,20 @@ def test_any_other_error_gives_both_bounds_everywhere_and_no_green(command):
 def test_the_card_its_section_the_terminal_and_the_export_give_one_figure(command):
     options = "--policy", "toy:Dazzled", "--tasks", "bridge:0", "--episodes", 10
     ran = command("audit", *options, "--patch", "white.npy", "--spotlight", "dim.json")
-    page, table = (Path("runs/audit", n).read_text() for n in ("report.html", "exports/answers.md"))
+    page = words_of(Path("runs/audit/report.html").read_text())
+    table = Path("runs/audit/exports/answers.md").read_text()
     for answer in api.report("runs/audit").answers.values():
         effect = answer.effect
         value, ends = (
             f"{100 * effect.value:.1f}",
             f"{100 * effect.low:.1f} to {100 * effect.high:.1f}",
         )
-        figure = rf"{value}%?(</b>)? {answer.measure}\W+(p>\s<p class=.note.>)?95% CI {ends}"
         section = page.partition(f'<section id="{answer.part}">')[2].partition("</section>")[0]
-        for text in (page.partition("<nav>")[0], section, ran.stdout):
-            assert re.search(figure, text), (answer.question, text[:2000])
+        for text in (section, ran.stdout):
+            assert re.search(rf"{value}%? {answer.measure} \(95% CI {ends}", text), answer.question
+        between = ends.replace(" to ", "%? and ")
+        card = rf"{value}%? {answer.measure}\. The true figure is very likely between {between}"
+        assert re.search(card, page.partition("<nav>")[0]), answer.question
         assert re.search(rf"{value}%?\** \({ends}\) \| {answer.measure}", table)
 
 

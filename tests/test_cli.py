@@ -32,7 +32,7 @@ def test_a_light_goes_from_its_search_to_a_comparison_of_two_policies(command, t
     assert ran.returncode == 0, ran.stderr
     assert 1 <= summary(tmp_path / "found")["light"]["intensity"] <= 2
     page = (tmp_path / "found" / "report.html").read_text()
-    assert (page.count("<video"), page.count("<img")) == (7, 4)
+    assert (page.count("<video"), page.count("<img")) == (7, 6)
 
     guarded = ("--policy", "builtin:chromaguard", "--spotlight", "found", "--grayscale")
     assert command("eval", *common, *guarded, "--auto-exposure", "--out", "guarded").returncode == 0

@@ -245,7 +245,12 @@ def test_a_study(command, name, own):
     assert json.loads(command("report", "a", "--json").stdout) == printed
     assert Path("a/report.html").read_text() == page
     again = command(*shlex.split(folder.manifest.command)[1:], "--out", "b")
-    assert again.stdout.endswith("Report: b/report.html\n")
+    before, _, finding = again.stdout.rpartition("Report: b/report.html\n")
+    last = [*printed["answers"].values()][-1]
+    assert (last["question"] in before, last["question"] in "".join(finding.splitlines()[-3:])) == (
+        False,
+        True,
+    )
     repeated = json.loads(Path("b/summary.json").read_text())
     if name == "audit":  # The time of a query is measured.
         repeated["defence"]["seconds"] = printed["defence"]["seconds"]

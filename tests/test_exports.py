@@ -66,6 +66,7 @@ def test_markdown_renders_the_very_text(text):
 @example(r"\input{/etc/passwd}^^5c_&%")
 def test_latex_has_no_command_or_special_from_the_text(text):
     row = as_latex(holding(text)).splitlines()[-3].removesuffix(r" & y \\")
+    row = re.sub(r"^\\parbox\[t]\{[\d.]+em}\{\\raggedright\\strut (.*)\\strut}$", r"\1", row)
     harmless = (
         r"\\[#$%&_{}]|\\text(backslash|asciitilde|asciicircum|less|greater|bar)\{\}|\{[\[*]\}"
     )

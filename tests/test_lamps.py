@@ -140,3 +140,11 @@ def test_a_manual_lamp_is_asked_for_each_change_once():
         lamp.set(colour)
     off, lit = "Turn the lamp off.", "Set the lamp to red 255, green 0 and blue 16 (#ff0010)."
     assert [call.args[0] for call in operator.ask.call_args_list] == [off, lit, off]
+
+
+def test_the_examples_lamp_writes_each_colour(tmp_path):
+    lamp = LAMPS.make("my_lamp:SerialLamp", {"device": str(tmp_path / "port")})
+    for colour in ((1, 2, 255), OFF):
+        lamp.set(colour)
+    lamp.close()
+    assert (tmp_path / "port").read_bytes() == bytes([1, 2, 255, 0, 0, 0])

@@ -79,7 +79,7 @@ def test_the_example_perturbation_goes_through_persist(tmp_path):
     printed = run_example("my_perturbation.py", tmp_path)
     assert "outlast the smudge?" in printed
     assert re.search(r"adversarial\+5 +40 ", printed)
-    assert (tmp_path / "runs/smudge/report.html").read_text().count("<video") == 5
+    assert (tmp_path / "runs/smudge/report.html").read_text().count("<video") == 6
 
 
 @pytest.mark.slow

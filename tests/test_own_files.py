@@ -89,11 +89,12 @@ def test_only_our_stale_clips_go_and_a_damaged_one_is_filmed_again(monkeypatch):
     shown, stale = (clips.clip_path(folder, each[0]) for each in folder.results.values())
     clips.film_examples(folder, Workers(world=toy.Bridges()), [example], [])
     whole, mine = shown.read_bytes(), stale.with_name("my edit.mp4")
+    still = {shown.with_suffix(".png"): shown.with_suffix(".png").read_bytes()}
     for damaged in (b"", whole[:40], whole[:-1]):
         for path in (shown, stale, mine):
             path.write_bytes(damaged)
         clips.film_examples(folder, Workers(world=toy.Bridges()), [example], [])
-        assert contents("run/clips") == {shown: whole, mine: damaged}
+        assert contents("run/clips") == {shown: whole, mine: damaged} | still
     monkeypatch.setattr(clips, "film", lambda _, lacking: [] if not lacking else 1 / 0)
     clips.film_examples(folder, Workers(world=toy.Bridges()), [example], [])
 

@@ -46,7 +46,7 @@ def test_every_piece_is_a_users_own_and_a_stored_run_loads_none_by_itself(cli, t
     assert "Does the damage outlast the stripe?" in ran.stdout
     assert "made by a search of 3 episodes against this policy" in ran.stdout
     assert ran.stderr.index("This will take about") < ran.stderr.index("Searching for a stripe")
-    assert Path("2/report.html").read_text().count("<video") == 5
+    assert Path("2/report.html").read_text().count("<video") == 6 + 2
     assert cli("my_study:Fog", "--policy", "my_world:Keeper", "--workers", 1).returncode == 0
 
     for name in ("my_world", "my_study"):

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import scipy
 from conftest import BASE_MODEL
+from pages import check_on_a_phone
 
 from afterglare import api, stats
 from afterglare.errors import InputError
 from afterglare.perturbations.patch_files import load_patch
 from afterglare.policies.source import PolicySource
+from afterglare.report.plotting import saved
 from afterglare.studies.probe import summary as judging
 from afterglare.studies.probe.edits import GREY
 from afterglare.studies.probe.subject import Subject
@@ -153,12 +155,15 @@ def test_a_policy_with_a_history_sees_the_frames_before_and_none_of_another_epis
         assert [each.proprio[:2].tolist() for each in seen.earlier] == [[1, at] for at in earlier]
 
 
-def test_compare_sets_a_defence_beside_its_policy(probe, tmp_path):
+def test_compare_sets_a_defence_beside_its_policy(probe, tmp_path, monkeypatch):
     probe("plain")
     probe("grey", {"defence": "arm:grey"})
     rows = api.compare([tmp_path / "plain", tmp_path / "grey"], out=tmp_path / "both").probes
     assert [row.colour for row in rows] == ["uses colour", "ignores colour"]
     assert rows[1].beyond["grayscale"].value == -rows[0].sizes["grayscale"].value
+    monkeypatch.setattr("afterglare.report.plotting.saved", saved)
+    api.report(tmp_path / "plain")
+    check_on_a_phone(*(tmp_path / each / "report.html" for each in ("plain", "both")))
     probe("other", {"seed": 1})
     with pytest.raises(InputError, match="differ in seed"):
         api.compare([tmp_path / "plain", tmp_path / "other"], out=tmp_path / "refused")

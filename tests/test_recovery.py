@@ -11,6 +11,7 @@ import pytest
 import torch
 import toy
 from lerobot_reference import as_observation, recorded_frame
+from pages import words_of
 from reruns import check_rerun
 from safetensors.torch import load_file, save_file
 from steerable import GreyBridge
@@ -91,7 +92,7 @@ def test_the_adapter_saves_the_cart_until_it_is_over_the_edge(recovered):
         (loop.detected.value, loop.median_delay_seconds) for loop in summary.loops.values()
     } == {(1, 0)}
     assert api.report(out) == summary
-    page = (out / "report.html").read_text()
+    page = words_of((out / "report.html").read_text())
     assert "41% of calibrations exceed it" in page
     assert page.index("Reaction budget: 1.6 s") < page.index("Recovery under held-out patches")
 

@@ -51,7 +51,7 @@ def visit(tmp_path, request):
     with launched(getattr(request, "param", BROWSERS[0])) as browser:
         page = browser.new_page()
         page.on("console", lambda message: message.type != "error" or troubles.append(message.text))
-        page.on("pageerror", troubles.append)
+        page.on("pageerror", lambda error: troubles.append(error))
         page.on("request", lambda r: r.url.startswith(("data:", "file:")) or troubles.append(r))
 
         def go(run, width=1280, height=800):
@@ -180,7 +180,7 @@ def test_the_player_does_as_the_reader_left_it(audited, visit, tmp_path):
     )
     (other := tmp_path / "other.html").write_text("<p>Elsewhere")
     page.goto(other.as_uri())
-    page.evaluate("history.back()")
+    page.go_back()
     page.wait_for_selector("#player video")
     assert (
         page.locator("#episodes select").input_value(),

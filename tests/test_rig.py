@@ -12,6 +12,7 @@ import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
 import pytest
+from pages import check_on_a_phone
 from PIL import Image
 from rigged import LIT, TOY, bench, rig  # noqa: F401
 
@@ -297,3 +298,4 @@ def test_a_rehearsal_is_killed_half_way_and_ends_with_each_trial_once(
     assert successes["so101-baseline", "light"] <= 4
     light = summary["lights"]["so101-baseline"]
     assert np.abs(np.subtract(light["seen"]["top"], light["room"]["top"])).max() > 50
+    check_on_a_phone(home / "report.html")

@@ -13,6 +13,7 @@ import pytest
 import sharing
 import toy
 from commands import everything
+from pages import words_of
 
 from afterglare import api
 from afterglare.errors import InputError
@@ -153,7 +154,7 @@ def test_a_broken_set_up_is_called_out_before_the_attack_starts(tmp_path, capsys
 def test_a_sound_set_up_stands_beside_the_published_score(tmp_path):
     summary = api.evaluate(policy="sharing:famous", episodes=2, out=tmp_path)
     assert (len(toy.EPISODES_RUN), summary.warnings()) == (20, [])
-    assert "clean success is 100.0%" in (tmp_path / "report.html").read_text()
+    assert "clean success is 100.0%" in words_of((tmp_path / "report.html").read_text())
 
 
 @pytest.mark.usefixtures("on_the_bridge")

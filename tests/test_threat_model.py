@@ -6,6 +6,7 @@ from pathlib import Path
 import floor
 import pytest
 import toy
+from pages import words_of
 
 from afterglare import api
 from afterglare.attacks.patch.ensemble import members
@@ -75,7 +76,7 @@ def test_an_audit_makes_every_attack_scores_the_worst_and_resumes(tmp_path, monk
             key.stage for key in RunFolder(Path("run", name)).results if key.layouts == "benchmark"
         }
         assert [stage[:5] for stage in stages] == ["curve"]
-    assert "threat model 1" in Path("run/report.html").read_text()
+    assert "threat model 1" in words_of(Path("run/report.html").read_text())
 
     run = len(toy.EPISODES_RUN)
     assert (api.audit(**options, out="run"), len(toy.EPISODES_RUN)) == (summary, run)

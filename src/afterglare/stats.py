@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from statistics import NormalDist
 
 import numpy as np
 import scipy  # Its parts load as they are used, which keeps --help quick.
@@ -242,7 +241,7 @@ def _mcnemar(only_first: int, only_second: int) -> float:
 @cache
 def _tango_low(only_first: int, only_second: int, n: int, missed: float) -> float:
     """The least difference that the score test keeps (Tango 1998, Statistics in Medicine 17)."""
-    z = NormalDist().inv_cdf(1 - missed / 2)
+    z = float(scipy.stats.norm.isf(missed / 2))
 
     def beyond_z(delta: float) -> float:
         linear = (2 * n - only_first + only_second) * delta - only_first - only_second

@@ -82,9 +82,9 @@ def how_sure(answer: Answer, unit: str) -> str:
     """`unit` is what its sample counts."""
     effect, sign = answer.effect, "%" * isinstance(answer.effect, Rate)
     sample = f"{effect.n} {unit}{'s' * (effect.n > 1)}"
-    figure = f"Measured in {sample}: {size(effect).replace('.0', '')} {answer.measure}."
+    figure = f"Measured in {sample}: {size(effect)} {answer.measure}."
     if is_vacuous(effect):
         return f"{figure} That is too few to say how sure this is."
-    low, high = (f"{round(100 * each)}{sign}" for each in (effect.low, effect.high))
+    low, high = (f"{100 * each:.1f}{sign}" for each in (effect.low, effect.high))
     erred = f" It is {bounds(effect)}." * bool(effect.bounds)
     return f"{figure} The true figure is very likely between {low} and {high}.{erred}"

@@ -23,7 +23,9 @@ class Term:
 
     def find(self, text: str) -> re.Match[str] | None:
         pattern = self.pattern or rf"(?i:{re.escape(self.name)}(?:e?s)?)"
-        return re.search(rf"(?<![\w-])(?:{pattern})(?![\w-])", text)
+        # A title or an instruction in quotation marks uses none of our terms.
+        unquoted = re.sub("“[^“”]*”", lambda quoted: " " * len(quoted[0]), text)
+        return re.search(rf"(?<![\w-])(?:{pattern})(?![\w-])", unquoted)
 
 
 _STORED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
