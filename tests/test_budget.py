@@ -144,6 +144,20 @@ def test_errors_are_raised_though_no_round_is_whole(monkeypatch):
         api.audit(**AUDIT, out="run")
 
 
+def test_an_error_is_raised_though_the_budget_ends_its_round(monkeypatch):
+    begin = Bridge.begin
+
+    def cursed(sim, episode):
+        if episode.key == "bridge-1_benchmark-3":
+            raise SimulationError("the physics blew up")
+        begin(sim, episode)
+
+    monkeypatch.setattr(Bridge, "begin", cursed)
+    spent_after(monkeypatch, 30)
+    with pytest.raises(EpisodeErrors, match="1 of 20 episodes ended in an error"):
+        api.audit(**AUDIT, out="run")
+
+
 def test_a_budget_does_not_wait_for_a_workers_episode(monkeypatch):
     monkeypatch.setattr(toy.Bridges, "in_process", False)
     with Workers(1, world=toy.Bridges()) as pool, clock.within(0.5):

@@ -29,10 +29,8 @@ def working_seconds(budget: str) -> float:
     with suppress(ValueError, OverflowError):
         # A bare number would be read as nanoseconds.
         is_named = budget.strip()[-1:].isalpha() and "," not in budget
-        if (
-            is_named
-            and (seconds := pd.Timedelta(budget.lower()).total_seconds()) >= _SHORTEST_SECONDS
-        ):
+        seconds = pd.Timedelta(budget.lower()).total_seconds()
+        if is_named and seconds >= _SHORTEST_SECONDS:
             return seconds * (1 - _RESERVE_SHARE) - _RESERVE_SECONDS
     raise ValueError(f"takes a minute or more, with its unit, as in 30m or 1.5h, not {budget!r}")
 

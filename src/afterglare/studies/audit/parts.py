@@ -1,5 +1,6 @@
 """The studies of an audit: the options that each is given, and how they run in turn."""
 
+from collections.abc import Callable
 from typing import Any
 
 from afterglare.attacks.patch.ensemble import ENSEMBLE
@@ -111,13 +112,17 @@ def parts_of(audit: Any, design: Design) -> dict[str, PlanCommand]:
     return {name: kinds[name][0](**kinds[name][1], out=home / name) for name in design.parts}
 
 
-def run_parts(audit: Any, parts: dict[str, PlanCommand], run: Run) -> list[EpisodeErrors]:
-    """A few errors in one study do not hold up the rest."""
+def run_parts(
+    audit: Any, parts: dict[str, PlanCommand], run: Run, is_due: Callable[[str], bool] = bool
+) -> list[EpisodeErrors]:
+    """`is_due` is asked at each one's turn. A few errors in one study do not hold up the rest."""
     errors = []
     for number, (name, part) in enumerate(parts.items(), 1):
         search = _TESTED.get(name)
         if search and not (getattr(audit, search) or (audit.home / search / MADE[search]).exists()):
             continue  # The search for its attack ended in an error.
+        if not is_due(name):
+            continue
         console.print(f"{number} of {len(parts)}: {_QUESTIONS[name]}", style="bold")
         try:
             # A search has a fixed size, and makes the same attack with a budget and without.

@@ -1,6 +1,7 @@
 """The options of `audit` and `demo`, and the studies that they run."""
 
 import gc
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,7 +25,7 @@ from afterglare.report.page import remove_report, write_report
 from afterglare.runs.folder import RunFolder, begun
 from afterglare.runs.plan import MOST_EPISODES, Plan
 from afterglare.runs.records import CLEAN
-from afterglare.runs.results import EpisodeErrors
+from afterglare.runs.results import EpisodeErrors, Results
 from afterglare.stats import sequential
 from afterglare.studies.audit.budget import (
     MOST_EPISODES_A_STUDY,
@@ -38,6 +39,7 @@ from afterglare.studies.audit.defence_view import defence_section
 from afterglare.studies.audit.design import (
     ATTACK,
     LIT_COLOUR,
+    OWN_PART,
     PATCH,
     SPOTLIGHT,
     STICKER,
@@ -156,7 +158,10 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         console.print(f"The budget of {budget} is spent.", style="bold")
         if not any(each.is_sequential for each in begun(self.home)):
             raise InputError("The budget ended before the audit could begin. Raise --budget.")
-        return self._report(RunFolder(self.home))
+        summary = self._report(RunFolder(self.home))
+        for each in summary.studies.values():
+            Results({}, {}, Counter(each.errors), each.planned).raise_errors()
+        return summary
 
     def _check_and_time(self) -> None:
         with self._started() as (_, run):
@@ -272,18 +277,27 @@ class Audit(Study[AuditSummary], PlanCommand[AuditSummary], OwnAttackOptions[Aud
         if not self._rounds:
             return run_parts(self, parts_of(self, design), run)
         for total in self._rounds:
-            unsettled, is_first = summarise(run.folder).unsettled, total == self._rounds[0]
-            if not (is_first or unsettled):
-                break
-            now = design.up_to(total)
-            growing = design.parts if self._is_paired else growing_parts(design, unsettled)
-            # A search keeps its full size, so that no round changes its attack.
-            searches = {n: e for n, e in parts_of(self, design).items() if n in (PATCH, STICKER)}
-            if parts := due(parts_of(self, now) | searches, growing, is_first):
-                console.print(f"A round of up to {now.episodes_of(CLEAN)} episodes.", style="bold")
-            if errors := run_parts(self, parts, run):
+            if errors := self._run_round(design, run, total):
                 return errors
         return []
+
+    def _run_round(self, design: Design, run: Run, total: int) -> list[EpisodeErrors]:
+        now, is_first = design.up_to(total), total == self._rounds[0]
+        # A search keeps its full size, so that no round changes its attack.
+        searches = {n: e for n, e in parts_of(self, design).items() if n in (PATCH, STICKER)}
+
+        def still_due(parts: dict[str, PlanCommand]) -> dict[str, PlanCommand]:
+            unsettled = summarise(run.folder).unsettled
+            growing = design.parts if self._is_paired else growing_parts(design, unsettled)
+            return due(parts, growing, is_first) if is_first or unsettled else {}
+
+        def is_due(name: str) -> bool:
+            """An earlier study may have settled its question, as a resumed round would find."""
+            return name not in (LIT_COLOUR, OWN_PART) or name in still_due(parts)
+
+        if parts := still_due(parts_of(self, now) | searches):
+            console.print(f"A round of up to {now.episodes_of(CLEAN)} episodes.", style="bold")
+        return run_parts(self, parts, run, is_due)
 
 
 class Demo(OutOptions[AuditSummary], WorkerOptions[AuditSummary]):
