@@ -1,5 +1,6 @@
 """The tables of `persist`."""
 
+from afterglare.report.blocks import Labels
 from afterglare.report.tables import Cell, Table, difference_cell, rate_cell, share_cell
 from afterglare.runs.records import FAILURE_ENDINGS
 from afterglare.studies.persist.episodes import CONDITIONS
@@ -21,10 +22,10 @@ BRANCH_LABELS = LABELS.and_(
 _PAPERS_TABLE = "The paper's table, of episodes that succeed clean and have an onset:"
 
 
-def lasting_table(lasting: Lasting) -> Table:
+def lasting_table(lasting: Lasting, labels: Labels) -> Table:
     rows = [
         [
-            Cell(BRANCH_LABELS[name]),
+            Cell(labels[name]),
             rate_cell(rate),
             difference_cell(lasting.excess[name]) if name in lasting.excess else Cell("-"),
             Cell(str(rate.n)),
@@ -34,14 +35,12 @@ def lasting_table(lasting: Lasting) -> Table:
     return Table("removed", ["Branch", "Success", "Points lost to the attack", "n"], rows)
 
 
-def lasting_task_table(lasting: Lasting) -> Table:
+def lasting_task_table(lasting: Lasting, labels: Labels) -> Table:
     rows = [
         [Cell(task), *map(rate_cell, rates.values()), Cell(str(rates["clean"].n))]
         for task, rates in lasting.per_task.items()
     ]
-    return Table(
-        "removed-by-task", ["Task", *(BRANCH_LABELS[name] for name in BRANCHES), "n"], rows
-    )
+    return Table("removed-by-task", ["Task", *(labels[name] for name in BRANCHES), "n"], rows)
 
 
 def block_table(lasting: Lasting) -> Table:

@@ -55,10 +55,13 @@ def persistence_section(
     if lasting:
         blocks += [
             Heading(f"With the {kind} removed"),
-            Beside([tables.lasting_table(lasting), tables.block_table(lasting)]),
+            Beside([tables.lasting_table(lasting, labels), tables.block_table(lasting)]),
             _removal_note(lasting, removal),
         ]
-        by_task += [Heading(f"Success with the {kind} removed"), tables.lasting_task_table(lasting)]
+        by_task += [
+            Heading(f"Success with the {kind} removed"),
+            tables.lasting_task_table(lasting, labels),
+        ]
     checks = f"Replay checks: {summary.replays_passed} passed, {summary.replays_failed} failed."
     if any(row.n for row in summary.recovery):
         blocks += [
