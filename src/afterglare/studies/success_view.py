@@ -32,7 +32,7 @@ def introduction(folder: RunFolder) -> str:
     robot = "a simulated robot arm in LIBERO" if world.name == LIBERO else "a simulated robot"
     example = world.tasks[settings["tasks"][0]].instruction
     return (
-        f"This report tests {settings['policy']['name']}, a policy: a model that turns camera "
+        f"This report tests “{settings['policy']['name']}”, a policy: a model that turns camera "
         f"pictures and an instruction into a robot's motions. It steered {robot} through tasks "
         f"such as “{example}”. Each attempt at a task is called an episode."
     )
