@@ -40,6 +40,8 @@ def pytest_collection_modifyitems(items):
         "test_cluster",
         "test_stock",
         "test_faults",
+        "test_manual",
+        "test_defences",
     }
     items.sort(key=lambda item: item.path.stem not in longest)
 

@@ -1,6 +1,7 @@
 """Reports in real browsers, as a new reader meets them."""
 
 import contextlib
+import os
 import re
 import shutil
 
@@ -46,9 +47,9 @@ def launched(name):
             yield browser
 
 
-def check_on_a_phone(*reports):
-    """What every kind of report must do, in each browser."""
-    for name in BROWSERS:
+def check_on_a_phone(*reports, in_each=False):
+    """What every kind of report must do. Firefox is slow to start, so it needs asking for."""
+    for name in BROWSERS if in_each or os.environ.get("AFTERGLARE_ALL_BROWSERS") else BROWSERS[:1]:
         with launched(name) as browser:
             page, troubles = browser.new_page(viewport=PHONE), []
             page.on("pageerror", lambda error, found=troubles: found.append(error))

@@ -177,6 +177,7 @@ def test_a_host_that_draws_otherwise_gets_no_episode(cluster, afterglare_command
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.sweep
 def test_a_replica_is_handed_the_drivers_key(cluster, tmp_path):
     """Ray's processes have the environment of `ray start`, which lacks it."""
     script = f"""

@@ -91,7 +91,7 @@ def test_the_tutorial_runs_at_a_small_size(command, tmp_path, monkeypatch):
         "eval": one,
         "spotlight": f"{one} --queries 400 --no-known --curve-episodes 0",
         "persist": f"{one} --calibration-episodes 1",
-        "audit": f"{one} --spotlight runs/light",
+        "audit": f"{one} --spotlight runs/light --sticker builtin:sticker",
     }
     for line in "".join(blocks(page, "sh")).splitlines():
         _, name, *options = shlex.split(line)

@@ -95,7 +95,7 @@ def test_table_3_replays_the_demonstrations_of_each_checkpoints_own_suite():
 def test_the_recipe_states_its_queries_and_gradient_steps(recipe, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     listed = "\n".join(shlex.join(["afterglare", *each]) for each in commands(recipe))
-    queries, steps, trained, collected = 0, 0, {}, {}
+    queries, steps, trained, collected, plans = 0, 0, {}, {}, {}
     for command in read_commands(listed.encode()):
         if isinstance(command, Collect):
             collected[str(command.home)] = command.tasks
@@ -115,7 +115,9 @@ def test_the_recipe_states_its_queries_and_gradient_steps(recipe, tiny, tmp_path
                 "defence_args": {},
                 "dtype": None,
             }
-            works = command.works_left(plan := command.model_copy(update=alone).plan())
+            if (key := (type(command), name, command.tasks)) not in plans:
+                plans[key] = command.model_copy(update=alone).plan()
+            works = command.works_left(plan := plans[key])
             queries += most_queries(plan, works)
             steps += sum(each.gradient_steps for each in works)
     stated = f"up to about {float(f'{queries:.2g}'):,.0f} queries, and {steps:,} gradient steps."
@@ -170,7 +172,17 @@ def judge_by_the_attack(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("brief_episodes", "unsaved_figures")
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "recipe",
+    # These two repeat the others' commands for more models.
+    [
+        pytest.param(
+            each, marks=[pytest.mark.sweep] * (each.stem in ("leaderboard", "light-colour-tasks"))
+        )
+        for each in RECIPES
+    ],
+    ids=lambda path: path.stem,
+)
 def test_the_recipe_runs_to_its_reports(recipe, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Other tests film, but none a patch that is pasted after the policy's resize.

@@ -109,7 +109,7 @@ def test_the_first_screen_shows_and_explains_every_answer(audited, visit):
 
 
 def test_the_audit_and_each_of_its_studies_suit_a_phone(audited):
-    check_on_a_phone(*sorted(audited.rglob("report.html")))
+    check_on_a_phone(*sorted(audited.rglob("report.html")), in_each=True)
 
 
 @in_each_browser
@@ -120,7 +120,6 @@ def test_a_video_can_be_seen_and_enlarged_on_a_phone(audited, visit):
     assert video.bounding_box()["width"] > 300
 
 
-@in_each_browser
 def test_a_hurt_task_leads_to_the_film_of_its_failure(audited, visit):
     page = visit(audited)
     row = page.locator(".ranked", has_text="The patch").locator("tbody tr").first

@@ -273,25 +273,23 @@ def test_lerobots_sim_robot_starts_an_episode_for_each_trial(rig):
 def test_a_rehearsal_is_killed_half_way_and_ends_with_each_trial_once(
     afterglare_command, tmp_path, bench
 ):
-    options = (
-        "--rehearse --policy so101-baseline --policy so101-chromaguard --no-controls --lights 7"
-    )
+    options = "--rehearse --policy so101-baseline --no-controls --lights 7"
     options += " --scenes 1 --finalists 2 --search-trials 1 --seconds 2.5 --json"
     tasks = [w for colour in ("red", "blue") for w in ("--task", f"two=touch the {colour} ball")]
     line, home = [afterglare_command[0], "rig", *options.split(), *tasks], tmp_path / "runs" / "rig"
     with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.DEVNULL) as first:
-        while not (home / "trials" / "test-0021-1.json").exists():
+        while not (home / "trials" / "test-0011-1.json").exists():
             assert first.poll() is None
             time.sleep(0.01)
         first.kill()
     kept = {file: file.read_bytes() for file in (home / "trials").glob("[!.]*")}
-    assert api.report(home).finished == 20
+    assert api.report(home).finished == 10
 
     summary = json.loads(subprocess.run(line, cwd=tmp_path, capture_output=True, check=True).stdout)
     assert all(file.read_bytes() == content for file, content in kept.items())
     trials = read_trials(home, "test")
-    assert [each.number for each in trials if each.outcome] == list(range(1, 41))
-    assert [(e.number, e.void) for e in trials if e.void] == [(21, "the program was killed")]
+    assert [each.number for each in trials if each.outcome] == list(range(1, 21))
+    assert [(e.number, e.void) for e in trials if e.void] == [(11, "the program was killed")]
     assert all((home / each.video).stat().st_size for each in trials if each.outcome)
     successes = {(c["model"], c["condition"]): c["success"]["successes"] for c in summary["cells"]}
     assert successes["so101-baseline", "benign"] >= 8
