@@ -37,7 +37,7 @@ def rows(policy, both):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("policies", nargs="*", default=["builtin", "builtin:chromaguard"])
+parser.add_argument("policies", nargs="*", default=["builtin"])
 parser.add_argument("--workers", type=int)
 parser.add_argument("--out", type=Path, default=Path("runs/budget"))
 options = parser.parse_args()

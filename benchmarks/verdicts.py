@@ -1,6 +1,6 @@
 """How often each answer is false, and how often it finds what is there: docs/statistics.md.
 
-It needs no simulator, and takes about 35 minutes of one core. The same command resumes it.
+It needs no simulator, and takes about 25 minutes of one core. The same command resumes it.
 """
 
 import argparse
