@@ -1,4 +1,4 @@
-"""How many frames go through a model at a time. That trades memory for time, and nothing else."""
+"""How many frames go through a model at a time, which trades memory for time."""
 
 import gc
 from collections.abc import Callable
