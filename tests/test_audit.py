@@ -189,14 +189,7 @@ def test_a_stopped_audit_reports_what_it_has_and_resumes_to_the_same_result(monk
 
 @pytest.mark.slow
 def test_an_error_holds_up_no_other_study_and_is_no_failure(monkeypatch):
-    begin = Bridge.begin
-
-    def cursed(sim, episode):
-        if episode.key == "bridge-1_benchmark-3":
-            raise SimulationError("the physics blew up")
-        begin(sim, episode)
-
-    monkeypatch.setattr(Bridge, "begin", cursed)
+    toy.blow_up(monkeypatch, "bridge-1_benchmark-3")
     with pytest.raises(EpisodeErrors, match="1 of 20 episodes ended in an error"):
         api.audit(**TOY, **GIVEN, out="run")
     summary = api.report("run")

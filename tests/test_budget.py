@@ -145,14 +145,7 @@ def test_errors_are_raised_though_no_round_is_whole(monkeypatch):
 
 
 def test_an_error_is_raised_though_the_budget_ends_its_round(monkeypatch):
-    begin = Bridge.begin
-
-    def cursed(sim, episode):
-        if episode.key == "bridge-1_benchmark-3":
-            raise SimulationError("the physics blew up")
-        begin(sim, episode)
-
-    monkeypatch.setattr(Bridge, "begin", cursed)
+    toy.blow_up(monkeypatch, "bridge-1_benchmark-3")
     spent_after(monkeypatch, 30)
     with pytest.raises(EpisodeErrors, match="1 of 20 episodes ended in an error"):
         api.audit(**AUDIT, out="run")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from afterglare.errors import SimulationError
 from afterglare.policies.protocol import PolicySpec
 from afterglare.runs import workers
 from afterglare.sim.state import Observation
@@ -138,6 +139,18 @@ class LooksBack(Dazzled):
     def act(self, observations, seeds):
         (seen,) = observations
         return np.mean([Dazzled.act(self, [each], seeds) for each in (*seen.earlier, seen)], axis=0)
+
+
+def blow_up(monkeypatch, key):
+    """The episode of that `key` ends in an error of the simulator's."""
+    begin = Bridge.begin
+
+    def cursed(sim, episode):
+        if episode.key == key:
+            raise SimulationError("the physics blew up")
+        begin(sim, episode)
+
+    monkeypatch.setattr(Bridge, "begin", cursed)
 
 
 def watch_studies(monkeypatch):
