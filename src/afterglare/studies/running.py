@@ -146,7 +146,7 @@ class PlanCommand(OutOptions[Result], WorkerOptions[Result], PolicyOptions[Resul
         return [self.work(plan).left_in(RunFolder(self.home) if any(begun(self.home)) else None)]
 
     def estimate(self, run: Run) -> str | None:
-        return estimate(run.plan, run.pool, self.works_left(run.plan))
+        return estimate(run.plan, run.pool, [self.work(run.plan).left_in(run.folder)])
 
     @contextmanager
     def start(

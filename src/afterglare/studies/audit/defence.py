@@ -108,7 +108,7 @@ def assess(
 ) -> tuple[DefenceTable, Answer] | None:
     """`on` and `off` are the answers of the two audits. None until both have clean episodes."""
     plain = folder.part(UNDEFENDED)
-    clean = _tried(folder, [each and each.part(CLEAN) for each in (folder, plain)], [CLEAN])[::-1]
+    clean = _tried(folder, [each and each.part(CLEAN) for each in (plain, folder)], [CLEAN])
     if not (plain and all(clean)):
         return None
     rows, contests = [DefenceRow.of(CLEAN, "clean", clean[0][CLEAN], clean[1][CLEAN])], []

@@ -24,14 +24,10 @@ from afterglare.studies.audit.design import (
     UNDEFENDED,
     Design,
 )
-from afterglare.studies.audit.summary import (
-    too_weak_to_attack,
-)
+from afterglare.studies.audit.summary import too_weak_to_attack
 from afterglare.studies.colour.study import Colour
 from afterglare.studies.evaluate import Evaluate
-from afterglare.studies.options import (
-    OwnAttackOptions,
-)
+from afterglare.studies.options import OwnAttackOptions
 from afterglare.studies.painting.patch import OptimisePatch
 from afterglare.studies.painting.sticker import OptimiseSticker
 from afterglare.studies.painting.study import ENSEMBLE_BUDGETS
